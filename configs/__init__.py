@@ -1,0 +1,1 @@
+"""Packaged configs: `pgf fit --config NAME` reads NAME.yaml from here."""

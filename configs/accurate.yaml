@@ -1,0 +1,5 @@
+# An overlay for data that fits in memory: pgf fit --config uci --config accurate
+model:
+  subspace: outputs
+trainer:
+  max_epochs: 10

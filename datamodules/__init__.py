@@ -1,0 +1,7 @@
+"""DataModules that stream their training rows one at a time, and resume wherever the model stopped."""
+
+from .arrays import ArrayDataModule
+from .synthetic import CubicDataModule, MoonsDataModule
+from .uci import UCIDataModule
+
+__all__ = ["ArrayDataModule", "CubicDataModule", "MoonsDataModule", "UCIDataModule"]

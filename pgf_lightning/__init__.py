@@ -1,0 +1,29 @@
+"""Bayesian neural networks that learn from a stream, with a Progressive Gaussian Filter."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pgf_lightning.likelihoods import Likelihood
+    from pgf_lightning.module import ProgressiveNet
+
+__all__ = ["Likelihood", "ProgressiveNet"]
+
+# Loaded on first use: torch and Lightning take seconds to import, and `pgf --help` needs neither.
+_HOMES = {"Likelihood": "likelihoods", "ProgressiveNet": "module"}
+
+# In a checkout, the configs and datamodules subpackages lie beside this folder.
+_ROOT = Path(__file__).parent.parent
+if (_ROOT / "pyproject.toml").is_file() and (_ROOT / "datamodules").is_dir():
+    __path__.append(str(_ROOT))
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

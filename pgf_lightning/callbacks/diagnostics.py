@@ -1,0 +1,109 @@
+"""How the filter itself is doing."""
+
+from statistics import fmean
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from pgf_lightning.callbacks.reporting import checked_interval, learner_of, report, step_of
+from pgf_lightning.filter.progression import Progress
+from pgf_lightning.filter.subspaces import OutputSpace
+
+
+class FilterDiagnostics(Callback):
+    """Logs `filter/*`: progression steps, effective sample size, capped and gated rows, and the noise.
+
+    Args:
+        every_n_rows: By default the Trainer's `log_every_n_steps`.
+    """
+
+    def __init__(self, every_n_rows: int | None = None) -> None:
+        self.every_n_rows = checked_interval(every_n_rows)
+        self._window: list[Progress] = []
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        for info, _ in outputs["updates"]:
+            self._window.append(info.progress)
+        if len(self._window) >= (self.every_n_rows or trainer.log_every_n_steps or 50):  # type: ignore[attr-defined]
+            self._log(trainer, pl_module)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._window:
+            self._log(trainer, pl_module)
+
+    def _log(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        learner, window, self._window = learner_of(pl_module), self._window, []
+        scalars: dict[str, float] = {"filter/gated_rows": learner.current.tally.gated}
+        if (samples := learner.filter.samples) is not None:
+            steps = [len(progress.step_sizes) for progress in window]
+            scalars |= {
+                "filter/steps_mean": fmean(steps),
+                "filter/steps_max": max(steps),
+                "filter/effective_sample_size": 2
+                * samples.shape[1]
+                * fmean(p.effective_share for p in window),
+                "filter/capped_rows": learner.current.tally.capped,
+            }
+        if (noise := learner.noise_variance) is not None:
+            for index, deviation in enumerate(noise.sqrt().tolist()):
+                scalars["filter/noise_sd" + (f"_{index}" if len(noise) > 1 else "")] = deviation
+        report(trainer, scalars)
+
+
+class CovarianceDiagnostics(Callback):
+    """Logs `covariance/*` at intervals and when the fit ends.
+
+    Args:
+        every_n_rows: The eigenvalues cost O(D³) for D weights, so by default the interval grows with D.
+    """
+
+    max_weights = 4_000  # Beyond it even one decomposition can outlast a fit, so only the trace is logged.
+
+    def __init__(self, every_n_rows: int | None = None) -> None:
+        self.every_n_rows = checked_interval(every_n_rows)
+        self._last_step = self._interval = 0
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._last_step, self._interval = step_of(pl_module) if learner_of(pl_module).state else 0, 0
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if not outputs["updates"]:
+            return
+        if not self._interval:
+            subspace = learner_of(pl_module).filter.subspace
+            rows_per_weight = 4 if isinstance(subspace, OutputSpace) else 0.5
+            self._interval = self.every_n_rows or max(
+                100, int(rows_per_weight * subspace.network.num_weights)
+            )
+        if step_of(pl_module) >= self._last_step + self._interval:
+            self._log(trainer, pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if learner_of(pl_module).state and step_of(pl_module) > self._last_step:
+            self._log(trainer, pl_module)
+
+    def _log(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._last_step = step_of(pl_module)
+        covariance = learner_of(pl_module).current.filter.belief.covariance
+        scalars = {"trace": covariance.trace().item()}
+        if len(covariance) <= self.max_weights:
+            scalars |= spectrum_summary(covariance)
+        report(trainer, {f"covariance/{name}": value for name, value in scalars.items()})
+
+
+def spectrum_summary(covariance: Tensor) -> dict[str, float]:
+    """The effective rank is the exponential of the entropy of the normalised eigenvalues."""
+    values = torch.linalg.eigvalsh(covariance)
+    positive = values.clamp(min=values[-1] * torch.finfo(values.dtype).eps)
+    return {
+        "log_determinant": positive.log().sum().item(),
+        "min_eigenvalue": values[0].item(),
+        "max_eigenvalue": values[-1].item(),
+        "effective_rank": torch.special.entr(positive / positive.sum()).sum().exp().item(),
+    }

@@ -1,0 +1,20 @@
+"""A progress bar that keeps out of the way of fast rows."""
+
+import time
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
+
+
+class ProgressBar(TQDMProgressBar):
+    """Redraws ten times a second, where Lightning's own redraws twice for every row."""
+
+    _next_redraw = 0.0
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if (now := time.monotonic()) >= self._next_redraw or trainer.is_last_batch:
+            self._next_redraw = now + 0.1
+            super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)

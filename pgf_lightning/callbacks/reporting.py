@@ -1,0 +1,47 @@
+"""Where reports go."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+
+if TYPE_CHECKING:
+    from pgf_lightning.learner import Learner
+    from pgf_lightning.module import ProgressiveNet
+
+
+def learner_of(module: LightningModule) -> "Learner":
+    return cast("ProgressiveNet", module).learner
+
+
+def step_of(module: LightningModule) -> int:
+    """The charts' x axis: updates so far. Lightning's own counter shifts after a resume."""
+    return learner_of(module).current.filter.count
+
+
+def report(trainer: Trainer, scalars: Mapping[str, float]) -> None:
+    """Like `self.log`, which costs as much for each scalar as a whole row does."""
+    for logger in trainer.loggers:
+        logger.log_metrics(dict(scalars), step=step_of(trainer.lightning_module))
+    values = torch.tensor(list(scalars.values()), dtype=torch.float64)
+    trainer.callback_metrics.update(zip(scalars, values, strict=True))
+
+
+def run_dir(trainer: Trainer) -> Path:
+    """A folder that belongs to this run, whatever the loggers and their order."""
+    for logger in trainer.loggers:
+        if isinstance(logger, TensorBoardLogger | CSVLogger):
+            return Path(logger.log_dir)
+    if logger := trainer.logger:  # type: ignore[assignment]
+        getattr(logger, "experiment", None)  # W&B has no run ID until its run has started.
+        return Path(logger.save_dir or trainer.default_root_dir, str(logger.name), str(logger.version))
+    return Path(trainer.default_root_dir)
+
+
+def checked_interval(every_n_rows: int | None) -> int | None:
+    if every_n_rows is not None and every_n_rows < 1:
+        raise ValueError(f"every_n_rows must be at least 1, not {every_n_rows}")
+    return every_n_rows

@@ -1,0 +1,88 @@
+"""Test-then-train: every row is predicted before it is absorbed, so the stream is its own test set."""
+
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+from torchmetrics import Metric
+
+from pgf_lightning.callbacks.reporting import checked_interval, learner_of, report
+from pgf_lightning.filter.update import UpdateInfo
+from pgf_lightning.likelihoods import Units
+from pgf_lightning.metrics import default_metrics
+
+
+class StreamMetrics(Callback):
+    """Logs `stream/*` over the latest rows, and `stream_total/*` over the fit. Replayed rows don't count.
+
+    Args:
+        every_n_rows: The window's length. By default the Trainer's `log_every_n_steps`.
+    """
+
+    def __init__(self, every_n_rows: int | None = None) -> None:
+        self.every_n_rows = checked_interval(every_n_rows)
+        self._rows: list[tuple[UpdateInfo, Tensor]] = []
+        self._window: dict[str, Metric] = {}
+        self._totals: dict[str, Metric] = {}
+        self._restored: dict[str, Any] = {}
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._rows, self._window, self._totals, self._restored = [], {}, {}, {}
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        for info, y in outputs["updates"]:
+            if info.replayed:
+                continue
+            if self._rows and info.forecast[0].shape != self._rows[0][0].forecast[0].shape:  # A new class.
+                self._score(trainer)
+            self._rows.append((info, y))
+            if len(self._rows) >= (self.every_n_rows or trainer.log_every_n_steps or 50):  # type: ignore[attr-defined]
+                self._score(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._rows:
+            self._score(trainer)
+        if self._totals:
+            report(
+                trainer,
+                {f"stream_total/{name}": metric.compute().item() for name, metric in self._totals.items()},
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: metric.state_dict() for name, metric in self._totals.items()} or self._restored
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._rows:  # Or a resumed run's totals would miss them.
+            self._score(trainer)
+            checkpoint.setdefault("callbacks", {})[self.state_key] = self.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._restored = state_dict
+
+    def _score(self, trainer: Trainer) -> None:
+        infos, targets = zip(*self._rows, strict=True)
+        self._rows = []
+        summary = tuple(torch.cat(parts) for parts in zip(*(info.forecast for info in infos), strict=True))
+        prediction = learner_of(trainer.lightning_module).likelihood.predictive(
+            summary, Units.stack([i.units for i in infos])
+        )
+        if not self._window:
+            self._window, self._totals = default_metrics(prediction), default_metrics(prediction)
+            del self._totals["uce"]  # It keeps every row, and a stream can be endless.
+            for name, state in self._restored.items():
+                self._totals[name].load_state_dict(state)
+        y, scalars = torch.stack(targets), {}
+        for name, metric in self._window.items():
+            metric.update(prediction, y)
+            scalars[f"stream/{name}"] = metric.compute().item()
+            if name in self._totals:
+                self._totals[name].update(prediction, y)
+            metric.reset()
+        report(trainer, scalars)
+        shown = ("stream/rmse", "stream/accuracy", "stream/nll")
+        trainer.progress_bar_metrics.update({name: scalars[name] for name in shown if name in scalars})

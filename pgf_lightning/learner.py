@@ -1,0 +1,301 @@
+"""The model without Lightning: raw rows in, predictions in raw units out.
+
+Scales come from the training rows where those are known in advance. A stream gets a warm-up instead:
+its first rows are kept, and at a few fixed counts the scales are taken again and the filter starts over.
+So the belief is always a posterior of all rows so far, whatever the batch sizes.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pgf_lightning.assembly import build_filter, build_prior
+from pgf_lightning.filter import guards
+from pgf_lightning.filter.forgetting import forget
+from pgf_lightning.filter.noise import NoiseBelief
+from pgf_lightning.filter.update import Filter, FilterState, UpdateInfo
+from pgf_lightning.likelihoods import Likelihood, LocationLikelihood, Units
+from pgf_lightning.precision import full_precision
+from pgf_lightning.replay import Fit, fingerprint
+from pgf_lightning.rows import as_rows
+from pgf_lightning.scaling import Scale
+from pgf_lightning.settings import Settings
+
+WARMUP_ROWS = 128
+_RESTARTS = frozenset({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, WARMUP_ROWS})
+_REMOTE = 50.0  # An input this many spreads out is taken for a mistake, unless its neighbours agree.
+_KEPT_OUTLIERS = 100
+
+
+class Tally(NamedTuple):
+    """Counts over first passes, so that replay changes none of them."""
+
+    rows: int = 0
+    capped: int = 0
+    gated: int = 0
+    outliers: tuple[int, ...] = ()  # The numbers of the latest gated rows.
+    remote_run: int = 0  # How many of the latest rows had a remote input, without a break.
+
+
+class State(NamedTuple):
+    filter: FilterState
+    inputs: Scale
+    targets: Scale
+    num_outputs: int
+    warmup: tuple[Tensor, Tensor] | None  # Every row so far, until the scales are final.
+    tally: Tally = Tally()
+
+
+class Learner:
+    """All that changes is in `state` and `fit`. A call that raises leaves both as they were."""
+
+    def __init__(self, settings: Settings, module: nn.Module | None = None) -> None:
+        self.settings, self.module = settings, module
+        self.likelihood: Likelihood = settings.likelihood
+        self.state: State | None = None
+        self.fit: Fit | None = None
+        self._filter: tuple[object, Filter] | None = None
+        self._units: tuple[Scale, Units] | None = None
+
+    @property
+    def current(self) -> State:
+        if self.state is None:
+            raise ValueError("the model has seen no rows yet. Fit or update it, or load a checkpoint")
+        return self.state
+
+    @property
+    def rows_seen(self) -> int:
+        return self.tally.rows
+
+    @property
+    def tally(self) -> Tally:
+        return self.state.tally if self.state else Tally()
+
+    @property
+    def noise_variance(self) -> Tensor | None:
+        """In raw units, as predictions use it."""
+        if not getattr(self.likelihood, "has_noise_level", False):
+            return None
+        units = self.filter.predictive_units(self.current.filter, self.units)
+        return units.noise * units.scale.square()
+
+    @property
+    def standardizes(self) -> bool:
+        """A user's own network expects the units that it was made for."""
+        return self.module is None if self.settings.standardize is None else self.settings.standardize
+
+    @property
+    def filter(self) -> Filter:
+        return self._filter_for(self.current.inputs, self.current.num_outputs)
+
+    @property
+    def units(self) -> Units:
+        """Without the noise, which changes from row to row."""
+        targets = self.current.targets
+        if self._units is None or self._units[0] is not targets:
+            offset, scale = torch.zeros_like(targets.center), torch.ones_like(targets.center)
+            if self.standardizes:
+                offset, scale = self.likelihood.offset_and_scale(targets.center, targets.unit)
+            self._units = (
+                targets,
+                Units(offset, scale, tuple((targets.unit / scale).tolist()), torch.ones_like(scale)),
+            )
+        return self._units[1]
+
+    def network_inputs(self, x: Tensor) -> Tensor:
+        return self.current.inputs.standardize(x) if self.standardizes else x
+
+    def checked(self, x: Any, y: Any, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Rows that fit this model, on `device`."""
+        state = self.state
+        x, y = as_rows(x, y, *((state.inputs.center.shape, state.targets.center.shape) if state else ()))
+        self.likelihood.check(y, state.num_outputs if state and not self._can_grow else None)
+        return x.to(device), y.to(device)
+
+    @torch.inference_mode()
+    def prepare(self, x: Tensor, y: Tensor) -> None:
+        """Take widths and scales from rows that are yet to be absorbed, unless the scales are final."""
+        if not len(x):
+            raise ValueError("there are no training rows")
+        if self.state is None or self.state.warmup:
+            with self._all_or_nothing():
+                kept_x, kept_y = self.state.warmup if self.state and self.state.warmup else (x[:0], y[:0])
+                self._start_over(torch.cat([kept_x, x]), torch.cat([kept_y, y]), absorb=len(kept_x))
+                self.state = self.current._replace(warmup=None)
+
+    @torch.inference_mode()
+    def begin_fit(self, size: int = 0, rows_id: int = 0, order_id: int = 0) -> None:
+        base = self.current.filter.belief if self.rows_seen else None
+        self.fit = Fit(self.rows_seen, base, size, 0, rows_id, order_id)
+
+    def end_pass(self) -> None:
+        """A loader of unknown size has run out, so any further rows in this fit are replay."""
+        if self.fit and not self.fit.size:
+            self.fit = self.fit._replace(size=self.fit.absorbed)
+
+    def epoch_and_position(self) -> tuple[int, int]:
+        return self.fit.epoch_and_position if self.fit else (0, 0)
+
+    def update(self, x: Tensor, y: Tensor) -> None:
+        """Absorb new rows. That ends the last fit, whose replay would forget them."""
+        if len(x):
+            with self._all_or_nothing():
+                self.fit = None
+                self.absorb(x, y)
+
+    def absorb(self, x: Tensor, y: Tensor, updates: list[tuple[UpdateInfo, Tensor]] | None = None) -> None:
+        """Absorb the fit's next rows. `updates` gains the record and targets of each that was forecast."""
+        with torch.inference_mode(), self._all_or_nothing(), full_precision(x.device):
+            could_grow = self._can_grow
+            for row_x, row_y in zip(x, y, strict=True):
+                info = (
+                    self._replay(row_x, row_y)
+                    if self.fit and self.fit.replaying
+                    else self._first_sight(row_x, row_y)
+                )
+                if self.fit:
+                    self.fit = self.fit._replace(absorbed=self.fit.absorbed + 1)
+                if info and updates is not None:
+                    updates.append((info, row_y))
+                if could_grow and not self._can_grow:
+                    could_grow = False
+                    self.likelihood.check(y, self.current.num_outputs)
+
+    def _first_sight(self, x: Tensor, y: Tensor) -> UpdateInfo | None:
+        state = self.state
+        if state and not state.warmup:
+            inputs, targets = state.inputs.settle(x), state.targets.settle(y)
+            if inputs is not state.inputs or targets is not state.targets:
+                noise = state.filter.noise if self.filter.learns_noise else self._first_noise(targets)
+                self.state = state._replace(
+                    inputs=inputs, targets=targets, filter=state.filter._replace(noise=noise)
+                )
+            return self._filter_row(x, y)
+        kept = (
+            state.warmup if state and state.warmup else (x.new_empty(0, *x.shape), y.new_empty(0, *y.shape))
+        )
+        all_x, all_y = torch.cat([kept[0], x.unsqueeze(0)]), torch.cat([kept[1], y.unsqueeze(0)])
+        info = None
+        if len(all_x) in _RESTARTS or self._outgrown(x, all_y):
+            self._start_over(all_x, all_y, absorb=len(all_x))
+        else:
+            info = self._filter_row(x, y)
+        self.state = self.current._replace(warmup=(all_x, all_y) if len(all_x) < WARMUP_ROWS else None)
+        return info
+
+    def _outgrown(self, x: Tensor, all_y: Tensor) -> bool:
+        """Whether the latest warm-up row brings a new class, or the first change in a column."""
+        state = self.current
+        if self._can_grow and self.likelihood.num_outputs(all_y) != state.num_outputs:
+            return True
+        return (
+            state.inputs.settle(x) is not state.inputs or state.targets.settle(all_y[-1]) is not state.targets
+        )
+
+    def _filter_row(self, x: Tensor, y: Tensor) -> UpdateInfo | None:
+        state, inputs = self.current, self.network_inputs(x)
+        filter_state, info, tally = state.filter, None, state.tally
+        remote_run = tally.remote_run + 1 if self._is_remote(inputs) else 0
+        if not 0 < remote_run <= guards.SHIFT_RUN:
+            filter_state, info = self.filter.update(filter_state, inputs, y, self.units)
+        capped, gated, outliers = (
+            tally.capped + bool(info and info.progress.capped),
+            tally.gated,
+            tally.outliers,
+        )
+        if info is None or info.gated:
+            gated, outliers = gated + 1, (*outliers, tally.rows)[-_KEPT_OUTLIERS:]
+            if self.fit:
+                self.fit = self.fit._replace(gated=self.fit.gated | {fingerprint(x, y)})
+        self.state = state._replace(
+            filter=filter_state, tally=Tally(tally.rows + 1, capped, gated, outliers, remote_run)
+        )
+        return info
+
+    def _replay(self, x: Tensor, y: Tensor) -> UpdateInfo | None:
+        if warmup := self.current.warmup:
+            self._start_over(*warmup, absorb=len(warmup[0]))
+        assert self.fit is not None
+        filter_state, inputs, info = self.current.filter, self.network_inputs(x), None
+        if share := self.fit.share_to_forget():
+            filter_state = self._forget_share(filter_state, share)
+        gate = bool(self.fit.gated) and fingerprint(x, y) in self.fit.gated
+        if not (gate and self._is_remote(inputs)):
+            filter_state, info = self.filter.update(
+                filter_state, inputs, y, self.units, replay=True, gate=gate
+            )
+        self.state = self.current._replace(filter=filter_state)
+        return info
+
+    def _forget_share(self, state: FilterState, share: float) -> FilterState:
+        assert self.fit is not None
+        return state._replace(belief=forget(state.belief, self.fit.base or state.prior, share))
+
+    def _start_over(self, x: Tensor, y: Tensor, absorb: int) -> None:
+        """Go back to the prior, with scales from rows x and y, and absorb the first `absorb` of them."""
+        inputs, targets, wanted = Scale.of(x), Scale.of(y), self.likelihood.num_outputs(y)
+        subspace = self._filter_for(inputs, wanted).subspace
+        num_outputs = subspace.network.num_outputs
+        if not self.likelihood.accepts(num_outputs, y):
+            raise ValueError(
+                f"the network has {num_outputs} outputs, but these targets and this likelihood need {wanted}"
+            )
+        prior = build_prior(self.settings, subspace, x.device)
+        self.state = State(
+            FilterState(prior.belief(), prior, self._first_noise(targets)), inputs, targets, num_outputs, None
+        )
+        if self.fit:
+            self.fit = self.fit._replace(gated=frozenset())
+        for index in range(absorb):
+            self._filter_row(x[index], y[index])
+            if self.fit and self.fit.first_row == index + 1:
+                self.fit = self.fit._replace(base=self.current.filter.belief)
+
+    def _first_noise(self, targets: Scale) -> tuple[NoiseBelief, ...]:
+        units, known = targets.unit.tolist(), self.settings.noise_variance
+        if not isinstance(self.likelihood, LocationLikelihood):
+            return ()
+        if known is None:
+            return (NoiseBelief() if self.likelihood.has_noise_level else NoiseBelief(variance=0.0),) * len(
+                units
+            )
+        variances = known if isinstance(known, list) else [known] * len(units)
+        if len(variances) != len(units):
+            raise ValueError(f"noise_variance has {len(variances)} entries, but y has {len(units)} columns")
+        return tuple(
+            NoiseBelief(math.log(v) - 2 * math.log(unit), 0.0)
+            for v, unit in zip(variances, units, strict=True)
+        )
+
+    def _is_remote(self, inputs: Tensor) -> bool:
+        return self.standardizes and torch.linalg.vector_norm(inputs, torch.inf).item() > _REMOTE
+
+    @property
+    def _can_grow(self) -> bool:
+        """The built-in MLP gains outputs for new classes until the warm-up ends."""
+        return self.module is None and (self.state is None or self.state.warmup is not None)
+
+    def _filter_for(self, inputs: Scale, num_outputs: int) -> Filter:
+        key = inputs.center.shape, inputs.center.device, self.module is None and num_outputs
+        if self._filter is None or self._filter[0] != key:
+            with torch.inference_mode(False):  # A user's module must stay fit for autograd.
+                example = inputs.center + 0.1 * inputs.spread
+                example = (inputs.standardize(example) if self.standardizes else example).unsqueeze(0)
+                self._filter = key, build_filter(self.settings, self.module, example, num_outputs)
+        return self._filter[1]
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = self.state, self.fit
+        try:
+            yield
+        except BaseException:
+            self.state, self.fit = before
+            raise
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_filter": None, "_units": None}

@@ -1,0 +1,119 @@
+"""What every likelihood provides. K is the number of network outputs, and T the number of targets."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from pgf_lightning.filter.outputs import Outputs
+from pgf_lightning.predictions import MixturePrediction, Prediction
+
+Summary = tuple[Tensor, ...]
+"""The few numbers that a prediction keeps for each row. Summaries of chunks concatenate along dim 0."""
+
+
+class Units(NamedTuple):
+    """How the network's units relate to the data's: y = offset + scale · output. Tensors are (..., T)."""
+
+    offset: Tensor
+    scale: Tensor
+    spread: tuple[float, ...]  # The targets' spread in the network's units: 1 if they are standardised.
+    noise: Tensor  # The noise variance in the network's units.
+
+    @classmethod
+    def stack(cls, rows: Sequence["Units"]) -> "Units":
+        """One row of units for each row of a summary."""
+        offsets, scales, spreads, noises = zip(*rows, strict=True)
+        return cls(torch.stack(offsets), torch.stack(scales), spreads[-1], torch.stack(noises))
+
+    def standardize(self, y: Tensor) -> Tensor:
+        return (y - self.offset) / self.scale
+
+    def with_noise(self, variances: Sequence[float]) -> "Units":
+        """Take variances that are relative to the spread."""
+        if not variances:
+            return self
+        noise = [variance * unit**2 for variance, unit in zip(variances, self.spread, strict=True)]
+        return Units(self.offset, self.scale, self.spread, self.scale.new_tensor(noise))
+
+
+class Likelihood:
+    """Subclass this and write `distribution` for a likelihood of your own."""
+
+    outputs_per_target = 1
+    standardizes_targets = False  # If true, `distribution` describes targets of mean 0 and spread 1.
+
+    def distribution(self, outputs: Tensor) -> Distribution:
+        """The distribution of the targets, of batch shape (..., T), given network outputs (..., K)."""
+        raise NotImplementedError(f"{type(self).__name__} must define distribution(outputs)")
+
+    def num_outputs(self, y: Tensor) -> int:
+        """K, for targets like y (n, T)."""
+        return self.outputs_per_target * y.shape[1]
+
+    def accepts(self, num_outputs: int, y: Tensor) -> bool:
+        """Whether a user's network with this many outputs can model targets like y."""
+        return num_outputs == self.num_outputs(y)
+
+    def check(self, y: Tensor, num_outputs: int | None) -> None:
+        """Raise a ValueError if y (n, T) holds impossible targets. K is None while it can still grow."""
+
+    def offset_and_scale(self, center: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+        """The network's units, given the targets' statistics."""
+        return (
+            (center, spread)
+            if self.standardizes_targets
+            else (torch.zeros_like(center), torch.ones_like(center))
+        )
+
+    def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
+        """log p(y | outputs) up to a constant, as (N,), for outputs (N, K) and one row's raw targets (T,)."""
+        distribution = self.distribution(outputs)
+        if distribution.batch_shape != (len(outputs), len(y)):
+            raise ValueError(
+                f"{type(self).__name__}.distribution must keep the targets' axis: expected batch shape "
+                f"{(len(outputs), len(y))}, received {tuple(distribution.batch_shape)}"
+            )
+        return distribution.log_prob(units.standardize(y)).sum(1)
+
+    def mean(self, outputs: Tensor, units: Units) -> Tensor:
+        """E[y | outputs] in raw units, as (..., T). For classes, their probabilities."""
+        return units.offset + units.scale * self.distribution(outputs).mean
+
+    def latent(self, units: Units) -> tuple[Tensor, Tensor]:
+        """The offset and scale, (K,) or scalars, that give the network's outputs their meaning in raw units."""
+        return units.scale.new_zeros(()), units.scale.new_ones(())
+
+    def summarize(self, outputs: Outputs) -> Summary:
+        return outputs.mean, outputs.covariance
+
+    def predictive(self, summary: Summary, units: Units) -> Prediction:
+        return MixturePrediction(summary[0], summary[1], self.distribution, units.offset, units.scale)
+
+
+class LocationLikelihood(Likelihood):
+    """y = output + noise. The summary starts with that output's mean and variance, each (n, T)."""
+
+    standardizes_targets = True
+    has_noise_level = True  # One level for each target, which is known or learnt.
+
+    def log_evidence(self, residual: float, output_variance: float, noise_variance: float) -> float:
+        """log p(residual) up to a constant, with the output integrated out."""
+        variance = output_variance + noise_variance
+        return -0.5 * (math.log(variance) + residual * residual / variance)
+
+    def mean(self, outputs: Tensor, units: Units) -> Tensor:
+        return units.offset + units.scale * outputs[..., : len(units.spread)]
+
+    def latent(self, units: Units) -> tuple[Tensor, Tensor]:
+        return units.offset, units.scale
+
+    def summarize(self, outputs: Outputs) -> Summary:
+        return outputs.mean, outputs.variance
+
+    def raw_moments(self, summary: Summary, units: Units) -> tuple[Tensor, Tensor]:
+        """The mean and the epistemic variance in raw units."""
+        return torch.addcmul(units.offset, units.scale, summary[0]), units.scale.square() * summary[1]

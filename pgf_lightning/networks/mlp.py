@@ -1,0 +1,86 @@
+"""The built-in multilayer perceptron.
+
+The flat weights hold one matrix (units, inputs + 1) for each layer, row by row, with the bias last.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+class Activation(NamedTuple):
+    forward: Callable[[Tensor], Tensor]
+    backward: Callable[[Tensor, Tensor], Tensor]  # (gradient, pre-activation) -> gradient
+
+
+ACTIVATIONS = {
+    "relu": Activation(torch.relu, lambda g, a: g * (a > 0)),
+    "leaky_relu": Activation(functional.leaky_relu, lambda g, a: torch.where(a > 0, g, 0.01 * g)),
+    "elu": Activation(functional.elu, lambda g, a: g * a.clamp(max=0).exp()),
+    "gelu": Activation(functional.gelu, torch.ops.aten.gelu_backward.default),
+    "silu": Activation(functional.silu, torch.ops.aten.silu_backward.default),
+    "softplus": Activation(functional.softplus, lambda g, a: g * a.sigmoid()),
+    "tanh": Activation(torch.tanh, lambda g, a: g * (1 - a.tanh().square())),
+    "sigmoid": Activation(torch.sigmoid, lambda g, a: g * a.sigmoid() * (-a).sigmoid()),
+}
+
+
+class MLP:
+    """Dense layers with a linear output. Without hidden layers it is a linear model."""
+
+    def __init__(self, num_inputs: int, hidden: Sequence[int], num_outputs: int, activation: str) -> None:
+        self.shapes = [(units, inputs + 1) for inputs, units in pairwise([num_inputs, *hidden, num_outputs])]
+        self.sizes = [units * fan_in for units, fan_in in self.shapes]
+        self.num_weights = sum(self.sizes)
+        self.num_outputs = num_outputs
+        self.width = max([*hidden, num_outputs])
+        self.activation = ACTIVATIONS[activation]
+
+    @property
+    def output_biases(self) -> Sequence[int]:
+        fan_in = self.shapes[-1][1]
+        return range(self.num_weights - self.sizes[-1] + fan_in - 1, self.num_weights, fan_in)
+
+    def layers(self, weights: Tensor) -> list[Tensor]:
+        """Views (..., units, inputs + 1) of weights (..., D)."""
+        parts = weights.split_with_sizes(self.sizes, dim=-1)
+        return [part.unflatten(-1, shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+    def evaluate(self, weights: Tensor, x: Tensor) -> Tensor:
+        first, *later = self.layers(weights.float())
+        values = first @ _with_ones(x.float()).T  # (S, units, n)
+        for layer in later:
+            values = torch.baddbmm(layer[..., -1:], layer[..., :-1], self.activation.forward(values))
+        return values.mT
+
+    def evaluate_from_first_layer(self, z: Tensor) -> Tensor:
+        """Outputs (N, K) for one row. z (k, N) holds the first pre-activations, then all later weights."""
+        values, *parts = z.split_with_sizes([self.shapes[0][0], *self.sizes[1:]])
+        for part, shape in zip(parts, self.shapes[1:], strict=True):
+            layer = part.unflatten(0, shape)
+            values = (layer[:, :-1] * self.activation.forward(values)).sum(1).add_(layer[:, -1])
+        return values.T
+
+    def linearize(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        # By hand, because autograd's overhead on one row is several times the whole update.
+        layers, inputs = self.layers(weights), [_with_ones(x).unsqueeze(1)]
+        values = [functional.linear(inputs[0], layers[0])]
+        for layer in layers[1:]:
+            inputs.append(_with_ones(self.activation.forward(values[-1])))
+            values.append(functional.linear(inputs[-1], layer))
+
+        gradient = torch.eye(self.num_outputs, dtype=x.dtype, device=x.device)
+        blocks = []
+        for index in reversed(range(len(layers))):
+            blocks.append((gradient.unsqueeze(-1) * inputs[index].unsqueeze(2)).flatten(2))
+            if index:
+                gradient = self.activation.backward(gradient @ layers[index][:, :-1], values[index - 1])
+        return values[-1][:, 0], torch.cat(blocks[::-1], dim=2)
+
+
+def _with_ones(values: Tensor) -> Tensor:
+    return torch.constant_pad_nd(values, (0, 1), 1.0)

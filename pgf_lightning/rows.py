@@ -1,0 +1,62 @@
+"""Turning what users pass into checked float64 rows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_LARGEST = 1e100  # Squares of larger values would overflow in the filter.
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """A float64 tensor from a tensor, an array, a DataFrame or nested lists."""
+    if not isinstance(values, Tensor):
+        try:
+            array = np.asarray(values)
+            values = torch.from_numpy(
+                np.array(array, None if array.dtype.kind == "c" else np.float64, order="C")
+            )
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+    if values.is_complex():
+        raise ValueError(f"{name} must hold real numbers, not complex ones")
+    return (values.detach() if values.requires_grad else values).double()
+
+
+def as_inputs(x: Any, shape: torch.Size | None = None) -> Tensor:
+    """Inputs as (n, ...). A vector is n rows of one input. `shape` is that of a row, if it is known."""
+    return _as_rows(x, "x", shape)
+
+
+def as_rows(
+    x: Any, y: Any, x_shape: torch.Size | None = None, y_shape: torch.Size | None = None
+) -> tuple[Tensor, Tensor]:
+    """Inputs as (n, ...) and targets as (n, T)."""
+    x, y = _as_rows(x, "x", x_shape), _as_rows(y, "y", y_shape)
+    if y.ndim > 2:
+        raise ValueError(f"y must have shape (n,) or (n, targets), not {tuple(y.shape)}")
+    if len(x) != len(y):
+        raise ValueError(f"x has {len(x)} rows but y has {len(y)}")
+    return x, y
+
+
+def refuse_values(values: Tensor, wrong: Tensor, name: str, rule: str) -> None:
+    """Raise for the first of `values` that is `wrong`, saying where it is and which rule it breaks."""
+    if wrong.any():
+        row, column = wrong.flatten(1).nonzero()[0].tolist()
+        place = f"row {row}" if values[0].numel() == 1 else f"row {row}, column {column}"
+        raise ValueError(f"{name} holds {values[row].flatten()[column].item():g} in {place}, but {rule}")
+
+
+def _as_rows(values: Any, name: str, shape: torch.Size | None) -> Tensor:
+    given = as_tensor(values, name)
+    rows = given.unsqueeze(1) if given.ndim == 1 else given
+    if rows.ndim == 0 or 0 in rows.shape[1:] or (shape is not None and rows.shape[1:] != shape):
+        expected = ", ".join(map(str, shape or ["columns"]))
+        raise ValueError(f"{name} must have shape (n, {expected}) for n rows, not {tuple(given.shape)}")
+    if len(rows) and not torch.linalg.vector_norm(rows, torch.inf).item() <= _LARGEST:
+        refuse_values(
+            rows, ~(rows.abs() <= _LARGEST), name, f"values must be finite and within ±{_LARGEST:g}"
+        )
+    return rows

@@ -1,0 +1,52 @@
+"""The location and spread of each column, robust to a mistyped cell."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+SETTLING_ROWS = 128
+
+
+class Scale(NamedTuple):
+    """Each field has the shape of one row. A column that has never varied has spread 0."""
+
+    center: Tensor
+    spread: Tensor
+    settling: Tensor  # How many more rows may widen the spread of a column that began to vary late.
+
+    @classmethod
+    def of(cls, rows: Tensor) -> "Scale":
+        """The mean and standard deviation of rows (n, ...), after clipping wild values."""
+        ordered = rows.sort(dim=0).values
+        median = ordered[len(rows) // 2]
+        trimmed = max(1, len(rows) // 100) if len(rows) >= 8 else 0
+        low, high = ordered[trimmed], ordered[-1 - trimmed]
+        # A column that is nearly always the same, such as a rare category, is judged by its exceptions.
+        deviations = (rows - median).abs()
+        exception = deviations.masked_fill(deviations == 0, torch.nan).nanmedian(dim=0).values.nan_to_num()
+        reach = 2 * torch.maximum(high - low, exception)
+        clipped = rows.clamp(low - reach, high + reach) - median
+        spread = torch.maximum(clipped.std(dim=0, correction=0), exception / 4)
+        return cls(median + clipped.mean(dim=0), spread, torch.where(spread == 0, SETTLING_ROWS, 0))
+
+    def standardize(self, rows: Tensor) -> Tensor:
+        # Where the spread is 0, any other value counts as one unit away, as it would once absorbed.
+        return ((rows - self.center) / self.spread).nan_to_num_(nan=0.0, posinf=1.0, neginf=-1.0)
+
+    def settle(self, row: Tensor) -> "Scale":
+        """Let columns that were constant take their spread from the first rows in which they vary."""
+        if not self.settling.any():
+            return self
+        moving = (row != self.center) & (self.settling > 0)
+        if not moving.any():
+            return self
+        spread = torch.where(moving, torch.maximum(self.spread, (row - self.center).abs()), self.spread)
+        return Scale(self.center, spread, self.settling - moving.long())
+
+    @property
+    def unit(self) -> Tensor:
+        """The spread, or the column's own size where it has none."""
+        return torch.where(
+            self.spread > 0, self.spread, torch.where(self.center != 0, self.center.abs(), 1.0)
+        )
