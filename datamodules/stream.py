@@ -27,21 +27,34 @@ class RowStream:
         self.rows, self.shuffle, self.seed, self.name_row = rows, shuffle, seed, name_row
         self.rows_id, self.order_id = fingerprint(*rows), 2 * seed + shuffle
         self.cursor: Callable[[], tuple[int, int]] = _at_the_start
+        self._order: tuple[int, Tensor] | None = None
 
     def __len__(self) -> int:
         return len(self.rows.x)
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        (x, y), (epoch, position) = self.rows, self.cursor()
-        for row in epoch_order(len(self), epoch, self.seed, self.shuffle)[position:]:
-            yield x[row : row + 1], y[row : row + 1]
+        epoch, position = self.cursor()
+        while position < len(self):
+            yield self._take(epoch, position, 1)
+            # The model may have gone on to further rows by itself.
+            reached, ahead = self.cursor()
+            position = len(self) if reached > epoch else max(position + 1, ahead)
+
+    def upcoming(self, count: int) -> tuple[Tensor, Tensor]:
+        return self._take(*self.cursor(), count)
+
+    def _take(self, epoch: int, position: int, count: int) -> tuple[Tensor, Tensor]:
+        if self._order is None or self._order[0] != epoch:
+            self._order = epoch, epoch_order(len(self), epoch, self.seed, self.shuffle)
+        index = self._order[1][position : position + count].to(self.rows.x.device)
+        return self.rows.x.index_select(0, index), self.rows.y.index_select(0, index)
 
     def known_rows(self) -> Rows:
         return self.rows
 
     def name_rows(self, positions: Sequence[int]) -> list[str]:
         order = epoch_order(len(self), 0, self.seed, self.shuffle)
-        return [self.name_row(order[position]) for position in positions]
+        return [self.name_row(int(order[position])) for position in positions]
 
     # Lightning warns about resuming a loader without these. The model's checkpoint holds the position.
 

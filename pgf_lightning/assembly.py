@@ -52,12 +52,23 @@ def build_prior(settings: Settings, subspace: Subspace, device: torch.device) ->
         if settings.prior == "unit":
             prior = unit_prior(network, settings.seed)
         elif isinstance(subspace, OutputSpace):
-            prior = fan_in_prior(network, 1.5, 3.0 if regression else 10.0, settings.seed)
+            prior = fan_in_prior(network, 1.5, 4.0 if regression else 10.0, settings.seed)
         else:
             prior = fan_in_prior(network, 1.0, 1.0 if regression else 10.0, settings.seed)
     if settings.prior_variance is not None:
         prior = Prior(prior.mean, torch.full_like(prior.variance, settings.prior_variance))
     return Prior(prior.mean.to(device), prior.variance.to(device))
+
+
+def learns_prior(settings: Settings, subspace: Subspace) -> bool:
+    """The evidence needs a linearised MLP, a noise level, and a belief that drift has not blurred."""
+    return (
+        settings.learn_prior
+        and isinstance(subspace, OutputSpace)
+        and getattr(subspace.network, "skip", False)
+        and getattr(settings.likelihood, "has_noise_level", False)
+        and not (settings.prior_variance or settings.process_noise or settings.forgetting)
+    )
 
 
 def _mlp_subspace(settings: Settings, example: Tensor, num_outputs: int) -> Subspace:
@@ -76,7 +87,7 @@ def _mlp_subspace(settings: Settings, example: Tensor, num_outputs: int) -> Subs
         settings.subspace == "auto" and activations.dimension <= _AFFORDABLE_DIMENSION
     ):
         return activations
-    return OutputSpace(MLP(example.shape[1], hidden, num_outputs, settings.activation or "gelu"))
+    return OutputSpace(MLP(example.shape[1], hidden, num_outputs, settings.activation or "gelu", skip=True))
 
 
 def _module_subspace(settings: Settings, module: nn.Module, example: Tensor) -> Subspace:

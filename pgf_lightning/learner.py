@@ -8,18 +8,22 @@ So the belief is always a posterior of all rows so far, whatever the batch sizes
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from pgf_lightning.assembly import build_filter, build_prior
+from pgf_lightning.assembly import build_filter, build_prior, learns_prior
 from pgf_lightning.filter import guards
-from pgf_lightning.filter.forgetting import forget
+from pgf_lightning.filter.forgetting import forget, swap_prior
 from pgf_lightning.filter.noise import NoiseBelief
-from pgf_lightning.filter.update import Filter, FilterState, UpdateInfo
+from pgf_lightning.filter.update import Filter, FilterState, Replay, UpdateInfo
 from pgf_lightning.likelihoods import Likelihood, LocationLikelihood, Units
 from pgf_lightning.precision import full_precision
+from pgf_lightning.networks import MLP
+from pgf_lightning.filter.belief import Belief, Prior
+from pgf_lightning.relevance import learn_prior, regrow_prior
 from pgf_lightning.replay import Fit, fingerprint
 from pgf_lightning.rows import as_rows
 from pgf_lightning.scaling import Scale
@@ -80,7 +84,7 @@ class Learner:
         """In raw units, as predictions use it."""
         if not getattr(self.likelihood, "has_noise_level", False):
             return None
-        units = self.filter.predictive_units(self.current.filter, self.units)
+        units = self.predictive_units
         return units.noise * units.scale.square()
 
     @property
@@ -90,7 +94,8 @@ class Learner:
 
     @property
     def filter(self) -> Filter:
-        return self._filter_for(self.current.inputs, self.current.num_outputs)
+        state = self.current
+        return self._filter_for(state.inputs, state.num_outputs)
 
     @property
     def units(self) -> Units:
@@ -106,8 +111,9 @@ class Learner:
             )
         return self._units[1]
 
-    def network_inputs(self, x: Tensor) -> Tensor:
-        return self.current.inputs.standardize(x) if self.standardizes else x
+    @property
+    def predictive_units(self) -> Units:
+        return self.units.with_noise([level.expected for level in self.current.filter.noise])
 
     def checked(self, x: Any, y: Any, device: torch.device) -> tuple[Tensor, Tensor]:
         """Rows that fit this model, on `device`."""
@@ -147,23 +153,25 @@ class Learner:
                 self.fit = None
                 self.absorb(x, y)
 
-    def absorb(self, x: Tensor, y: Tensor, updates: list[tuple[UpdateInfo, Tensor]] | None = None) -> None:
-        """Absorb the fit's next rows. `updates` gains the record and targets of each that was forecast."""
-        with torch.inference_mode(), self._all_or_nothing(), full_precision(x.device):
-            could_grow = self._can_grow
-            for row_x, row_y in zip(x, y, strict=True):
-                info = (
-                    self._replay(row_x, row_y)
-                    if self.fit and self.fit.replaying
-                    else self._first_sight(row_x, row_y)
-                )
-                if self.fit:
-                    self.fit = self.fit._replace(absorbed=self.fit.absorbed + 1)
-                if info and updates is not None:
-                    updates.append((info, row_y))
-                if could_grow and not self._can_grow:
-                    could_grow = False
-                    self.likelihood.check(y, self.current.num_outputs)
+    def absorb(self, x: Tensor, y: Tensor, updates: list[UpdateInfo] | None = None) -> None:
+        """Absorb the fit's next rows. `updates` gains the record of each row that was forecast."""
+        before, could_grow = (self.state, self.fit), self._can_grow
+        try:
+            with torch.inference_mode(), full_precision(x.device):
+                for row in range(x.shape[0]):
+                    fit = self.fit
+                    step = self._replay if fit and fit.replaying else self._first_sight
+                    info = step(x, y) if x.shape[0] == 1 else step(x[row : row + 1], y[row : row + 1])
+                    if self.fit:
+                        self.fit = self.fit.advanced()
+                    if info and updates is not None:
+                        updates.append(info)
+                    if could_grow and not self._can_grow:
+                        could_grow = False
+                        self.likelihood.check(y, self.current.num_outputs)
+        except BaseException:
+            self.state, self.fit = before
+            raise
 
     def _first_sight(self, x: Tensor, y: Tensor) -> UpdateInfo | None:
         state = self.state
@@ -174,11 +182,14 @@ class Learner:
                 self.state = state._replace(
                     inputs=inputs, targets=targets, filter=state.filter._replace(noise=noise)
                 )
+            if state.tally.rows.bit_count() == 1 and self._learns_prior:
+                self._regrow_prior()
             return self._filter_row(x, y)
-        kept = (
-            state.warmup if state and state.warmup else (x.new_empty(0, *x.shape), y.new_empty(0, *y.shape))
+        all_x, all_y = (
+            (torch.cat([state.warmup[0], x]), torch.cat([state.warmup[1], y]))
+            if state and state.warmup
+            else (x.clone(), y.clone())
         )
-        all_x, all_y = torch.cat([kept[0], x.unsqueeze(0)]), torch.cat([kept[1], y.unsqueeze(0)])
         info = None
         if len(all_x) in _RESTARTS or self._outgrown(x, all_y):
             self._start_over(all_x, all_y, absorb=len(all_x))
@@ -193,47 +204,71 @@ class Learner:
         if self._can_grow and self.likelihood.num_outputs(all_y) != state.num_outputs:
             return True
         return (
-            state.inputs.settle(x) is not state.inputs or state.targets.settle(all_y[-1]) is not state.targets
+            state.inputs.settle(x) is not state.inputs
+            or state.targets.settle(all_y[-1:]) is not state.targets
         )
 
     def _filter_row(self, x: Tensor, y: Tensor) -> UpdateInfo | None:
-        state, inputs = self.current, self.network_inputs(x)
-        filter_state, info, tally = state.filter, None, state.tally
-        remote_run = tally.remote_run + 1 if self._is_remote(inputs) else 0
+        state = self.current
+        filter_state, info, (rows, capped, gated, outliers, remote_run) = state.filter, None, state.tally
+        inputs, remote = self._inputs_and_remoteness(x)
+        remote_run = remote_run + 1 if remote else 0
         if not 0 < remote_run <= guards.SHIFT_RUN:
             filter_state, info = self.filter.update(filter_state, inputs, y, self.units)
-        capped, gated, outliers = (
-            tally.capped + bool(info and info.progress.capped),
-            tally.gated,
-            tally.outliers,
-        )
+            capped += info.progress.capped
         if info is None or info.gated:
-            gated, outliers = gated + 1, (*outliers, tally.rows)[-_KEPT_OUTLIERS:]
+            gated, outliers = gated + 1, (*outliers, rows)[-_KEPT_OUTLIERS:]
             if self.fit:
                 self.fit = self.fit._replace(gated=self.fit.gated | {fingerprint(x, y)})
-        self.state = state._replace(
-            filter=filter_state, tally=Tally(tally.rows + 1, capped, gated, outliers, remote_run)
-        )
+        self.state = State(filter_state, *state[1:-1], Tally(rows + 1, capped, gated, outliers, remote_run))
         return info
 
     def _replay(self, x: Tensor, y: Tensor) -> UpdateInfo | None:
         if warmup := self.current.warmup:
             self._start_over(*warmup, absorb=len(warmup[0]))
-        assert self.fit is not None
-        filter_state, inputs, info = self.current.filter, self.network_inputs(x), None
-        if share := self.fit.share_to_forget():
-            filter_state = self._forget_share(filter_state, share)
-        gate = bool(self.fit.gated) and fingerprint(x, y) in self.fit.gated
-        if not (gate and self._is_remote(inputs)):
+        state, fit, info = self.current, self.fit, None
+        assert fit is not None
+        share = fit.share_to_forget()
+        filter_state = self._forget_share(fit, share) if share else state.filter
+        inputs, remote = self._inputs_and_remoteness(x)
+        gate = bool(fit.gated) and fingerprint(x, y) in fit.gated
+        if not (gate and remote):
             filter_state, info = self.filter.update(
-                filter_state, inputs, y, self.units, replay=True, gate=gate
+                filter_state, inputs, y, self.units, Replay(fit.size, fit.power, gate)
             )
-        self.state = self.current._replace(filter=filter_state)
+        self.state = State(filter_state, *state[1:])
         return info
 
-    def _forget_share(self, state: FilterState, share: float) -> FilterState:
-        assert self.fit is not None
-        return state._replace(belief=forget(state.belief, self.fit.base or state.prior, share))
+    def _forget_share(self, fit: Fit, share: float) -> FilterState:
+        state, network = self.current.filter, self.filter.subspace.network
+        if fit.base is None and self._learns_prior and isinstance(network, MLP):
+            noise = fmean(level.typical for level in state.noise)
+            rows = fit.size * len(state.noise)
+            prior = learn_prior(network, self._starting_prior(), state.prior, state.belief, noise, rows)
+            changed = not torch.equal(prior.variance, state.prior.variance)
+            if changed and (belief := swap_prior(state.belief, state.prior, prior, share)):
+                return state._replace(belief=belief, prior=prior)
+        return state._replace(belief=forget(state.belief, fit.base or state.prior, share))
+
+    def _regrow_prior(self) -> None:
+        state = self.current.filter
+        prior = regrow_prior(self._starting_prior(), state.prior)
+        if torch.equal(prior.variance, state.prior.variance):
+            return
+
+        def widened(belief: Belief) -> Belief:  # The mean stays: no rows are at hand to check a move.
+            return (swap_prior(belief, state.prior, prior) or belief)._replace(mean=belief.mean)
+
+        self.state = self.current._replace(filter=state._replace(belief=widened(state.belief), prior=prior))
+        if self.fit and self.fit.base:
+            self.fit = self.fit._replace(base=widened(self.fit.base))
+
+    def _starting_prior(self) -> Prior:
+        return build_prior(self.settings, self.filter.subspace, self.current.inputs.center.device)
+
+    @property
+    def _learns_prior(self) -> bool:
+        return learns_prior(self.settings, self.filter.subspace)
 
     def _start_over(self, x: Tensor, y: Tensor, absorb: int) -> None:
         """Go back to the prior, with scales from rows x and y, and absorb the first `absorb` of them."""
@@ -250,9 +285,9 @@ class Learner:
         )
         if self.fit:
             self.fit = self.fit._replace(gated=frozenset())
-        for index in range(absorb):
-            self._filter_row(x[index], y[index])
-            if self.fit and self.fit.first_row == index + 1:
+        for row in range(absorb):
+            self._filter_row(x[row : row + 1], y[row : row + 1])
+            if self.fit and self.fit.first_row == row + 1:
                 self.fit = self.fit._replace(base=self.current.filter.belief)
 
     def _first_noise(self, targets: Scale) -> tuple[NoiseBelief, ...]:
@@ -271,8 +306,11 @@ class Learner:
             for v, unit in zip(variances, units, strict=True)
         )
 
-    def _is_remote(self, inputs: Tensor) -> bool:
-        return self.standardizes and torch.linalg.vector_norm(inputs, torch.inf).item() > _REMOTE
+    def _inputs_and_remoteness(self, x: Tensor) -> tuple[Tensor, bool]:
+        if not self.standardizes:
+            return x, False
+        inputs = self.current.inputs.standardize(x)
+        return inputs, torch.linalg.vector_norm(inputs, math.inf).item() > _REMOTE
 
     @property
     def _can_grow(self) -> bool:

@@ -28,6 +28,8 @@ from pgf_lightning.predictions import Prediction
 from pgf_lightning.replay import ResumableRows
 from pgf_lightning.resuming import align_loop_state, attach_loader
 from pgf_lightning.settings import Settings
+from pgf_lightning.striding import count_steps, rows_until_due, watches_each_row
+from pgf_lightning.filter.update import UpdateInfo
 
 
 class ProgressiveNet(LightningModule):
@@ -107,7 +109,7 @@ class ProgressiveNet(LightningModule):
         self._posterior: Posterior | None = None
         self._held_out: dict[int, dict[str, Metric]] = {}
         self._tally_at_last_notice = Tally()
-        self._rows_are_checked = False
+        self._strides = False
 
     # Without a Trainer.
 
@@ -196,7 +198,7 @@ class ProgressiveNet(LightningModule):
         return [kind() for kind in wanted if not any(isinstance(callback, kind) for callback in present)]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return _StepCounter()
+        return _NoOptimizer()
 
     def setup(self, stage: str) -> None:
         trainer = self.trainer
@@ -217,26 +219,27 @@ class ProgressiveNet(LightningModule):
             )
 
     def on_train_start(self) -> None:
-        loader = self.trainer.train_dataloader
-        attach_loader(
-            self._learner_on_device(), loader, self.trainer.ckpt_path is not None, self._filter_device
-        )
-        self._rows_are_checked, self._tally_at_last_notice = (
-            isinstance(loader, ResumableRows),
-            self.learner.tally,
+        trainer, loader = self.trainer, self.trainer.train_dataloader
+        attach_loader(self._learner_on_device(), loader, trainer.ckpt_path is not None, self._filter_device)
+        self._tally_at_last_notice = self.learner.tally
+        self._strides = isinstance(loader, ResumableRows) and not watches_each_row(
+            trainer, self, ProgressiveNet
         )
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # Rows move once they are checked and in float64.
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
-        if self._rows_are_checked:
-            x, y = batch[0].to(self._filter_device), batch[1].to(self._filter_device)
+        learner, trainer = self.learner, self.trainer
+        if self._strides and learner.filter.is_quick:
+            batch = trainer.train_dataloader.upcoming(rows_until_due(trainer, batch_idx))
+        x, y = self._checked_batch(batch, batch_idx)
+        updates: list[UpdateInfo] = []
+        learner.absorb(x, y, updates)
+        if self._strides:
+            count_steps(trainer, len(x), last=learner.epoch_and_position()[1] == 0)
         else:
-            x, y = self._checked_batch(batch, batch_idx)
-        updates: list[Any] = []
-        self.learner.absorb(x, y, updates)
-        self.optimizers().step()  # type: ignore[union-attr]
+            count_steps(trainer, 1)
         return {"updates": updates}
 
     def on_train_epoch_end(self) -> None:
@@ -353,14 +356,11 @@ class ProgressiveNet(LightningModule):
         return learner
 
 
-class _StepCounter(torch.optim.Optimizer):
-    """Lightning counts optimizer steps. Without them it ignores `max_steps` and writes no checkpoints."""
+class _NoOptimizer(torch.optim.Optimizer):
+    """Lightning warns if a module has no optimizer."""
 
     def __init__(self) -> None:
         super().__init__([{"params": []}], {})
-
-    def step(self, closure: Any = None) -> Any:
-        return closure() if closure else None
 
 
 def _name_in_batch(position: int) -> str:

@@ -27,7 +27,7 @@ class Posterior:
             learner.filter.subspace,
         )
         self.belief = self.state.filter.belief
-        self.units = learner.filter.predictive_units(self.state.filter, learner.units)
+        self.units = learner.predictive_units
         self._standardizes = learner.standardizes
         self._predictor = self.subspace.predictor(self.belief)
 

@@ -15,7 +15,12 @@ def fan_in_prior(network: MLP, hidden_gain: float, variance_gain: float, seed: i
     fan_in = _per_layer(network, [fan_in for _, fan_in in network.shapes])
     depth = len(network.shapes) - 1
     gain = _per_layer(network, [*[hidden_gain] * depth, 1.0 if depth else 0.0])
-    return Prior(_draw(network, seed) * gain / fan_in.sqrt(), variance_gain / fan_in)
+    prior = Prior(_draw(network, seed) * gain / fan_in.sqrt(), variance_gain / fan_in)
+    if network.skip:
+        inputs = network.shapes[0][1]
+        network.layers(prior.mean)[-1][:, -inputs:] = 0
+        network.layers(prior.variance)[-1][:, -inputs:] = 1 / inputs
+    return prior
 
 
 def unit_prior(network: MLP, seed: int) -> Prior:

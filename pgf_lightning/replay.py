@@ -10,11 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pgf_lightning.filter.belief import Belief
 
-_BLOCKS = 8
+_BLOCKS = 4
+_UNDAMPED_PASSES = 5
 
 
 class Fit(NamedTuple):
@@ -34,10 +36,18 @@ class Fit(NamedTuple):
     def epoch_and_position(self) -> tuple[int, int]:
         return divmod(self.absorbed, self.size) if self.size else (0, self.absorbed)
 
+    def advanced(self) -> "Fit":
+        return Fit(*self[:3], self.absorbed + 1, *self[4:])  # Several times faster than _replace.
+
+    @property
+    def power(self) -> float:
+        """Late passes replace only a part of each row's effect, so that the belief settles."""
+        return min(1.0, _UNDAMPED_PASSES / (self.absorbed // self.size))
+
     def share_to_forget(self) -> float:
         """Before the next replayed row: the share of the block that it opens, or else 0."""
         position, block = self.absorbed % self.size, math.ceil(self.size / _BLOCKS)
-        return min(block, self.size - position) / self.size if position % block == 0 else 0.0
+        return self.power * min(block, self.size - position) / self.size if position % block == 0 else 0.0
 
 
 def fingerprint(*tensors: Tensor) -> int:
@@ -49,11 +59,12 @@ def fingerprint(*tensors: Tensor) -> int:
     return int.from_bytes(digest.digest()[:8]) >> 1 | 1
 
 
-def epoch_order(size: int, epoch: int, seed: int, shuffle: bool) -> list[int]:
+def epoch_order(size: int, epoch: int, seed: int, shuffle: bool) -> Tensor:
     """The order of one pass. Replay is always shuffled: it needs blocks that are alike."""
     if epoch == 0 and not shuffle:
-        return list(range(size))
-    return np.random.RandomState([seed, epoch]).permutation(size).tolist()  # NumPy never changes this stream.
+        return torch.arange(size)
+    # NumPy promises never to change RandomState's stream, so a run resumes the same after an upgrade.
+    return torch.from_numpy(np.random.RandomState([seed, epoch]).permutation(size))
 
 
 @runtime_checkable
@@ -65,6 +76,9 @@ class ResumableRows(Protocol):
     cursor: Callable[[], tuple[int, int]]  # Set by the model. Gives the epoch and the position within it.
 
     def __len__(self) -> int: ...
+
+    def upcoming(self, count: int) -> tuple[Tensor, Tensor]:
+        """Up to `count` rows of this pass, from the cursor on."""
 
     def known_rows(self) -> tuple[Tensor, Tensor]:
         """The rows to take scales from."""

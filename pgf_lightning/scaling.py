@@ -14,6 +14,7 @@ class Scale(NamedTuple):
     center: Tensor
     spread: Tensor
     settling: Tensor  # How many more rows may widen the spread of a column that began to vary late.
+    settled: bool  # Whether `settling` is all 0, which saves looking for every row.
 
     @classmethod
     def of(cls, rows: Tensor) -> "Scale":
@@ -28,21 +29,28 @@ class Scale(NamedTuple):
         reach = 2 * torch.maximum(high - low, exception)
         clipped = rows.clamp(low - reach, high + reach) - median
         spread = torch.maximum(clipped.std(dim=0, correction=0), exception / 4)
-        return cls(median + clipped.mean(dim=0), spread, torch.where(spread == 0, SETTLING_ROWS, 0))
+        return cls(
+            median + clipped.mean(dim=0),
+            spread,
+            torch.where(spread == 0, SETTLING_ROWS, 0),
+            bool(spread.all()),
+        )
 
     def standardize(self, rows: Tensor) -> Tensor:
         # Where the spread is 0, any other value counts as one unit away, as it would once absorbed.
-        return ((rows - self.center) / self.spread).nan_to_num_(nan=0.0, posinf=1.0, neginf=-1.0)
+        scaled = (rows - self.center).div_(self.spread)
+        return scaled if self.settled else scaled.nan_to_num_(nan=0.0, posinf=1.0, neginf=-1.0)
 
     def settle(self, row: Tensor) -> "Scale":
-        """Let columns that were constant take their spread from the first rows in which they vary."""
-        if not self.settling.any():
+        """Let columns that were constant take their spread from the first rows (1, ...) in which they vary."""
+        if self.settled:
             return self
-        moving = (row != self.center) & (self.settling > 0)
+        moving = (row[0] != self.center) & (self.settling > 0)
         if not moving.any():
             return self
-        spread = torch.where(moving, torch.maximum(self.spread, (row - self.center).abs()), self.spread)
-        return Scale(self.center, spread, self.settling - moving.long())
+        spread = torch.where(moving, torch.maximum(self.spread, (row[0] - self.center).abs()), self.spread)
+        settling = self.settling - moving.long()
+        return Scale(self.center, spread, settling, not settling.any())
 
     @property
     def unit(self) -> Tensor:

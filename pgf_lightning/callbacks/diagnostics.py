@@ -26,7 +26,7 @@ class FilterDiagnostics(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        for info, _ in outputs["updates"]:
+        for info in outputs["updates"]:
             self._window.append(info.progress)
         if len(self._window) >= (self.every_n_rows or trainer.log_every_n_steps or 50):  # type: ignore[attr-defined]
             self._log(trainer, pl_module)

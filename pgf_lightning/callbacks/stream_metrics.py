@@ -4,12 +4,10 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from torch import Tensor
 from torchmetrics import Metric
 
 from pgf_lightning.callbacks.reporting import checked_interval, learner_of, report
-from pgf_lightning.filter.update import UpdateInfo
-from pgf_lightning.likelihoods import Units
+from pgf_lightning.filter.update import UpdateInfo, forecasts
 from pgf_lightning.metrics import default_metrics
 
 
@@ -22,7 +20,7 @@ class StreamMetrics(Callback):
 
     def __init__(self, every_n_rows: int | None = None) -> None:
         self.every_n_rows = checked_interval(every_n_rows)
-        self._rows: list[tuple[UpdateInfo, Tensor]] = []
+        self._rows: list[UpdateInfo] = []
         self._window: dict[str, Metric] = {}
         self._totals: dict[str, Metric] = {}
         self._restored: dict[str, Any] = {}
@@ -33,12 +31,12 @@ class StreamMetrics(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        for info, y in outputs["updates"]:
+        for info in outputs["updates"]:
             if info.replayed:
                 continue
-            if self._rows and info.forecast[0].shape != self._rows[0][0].forecast[0].shape:  # A new class.
+            if self._rows and info.forecast[0].shape != self._rows[0].forecast[0].shape:  # A new class.
                 self._score(trainer)
-            self._rows.append((info, y))
+            self._rows.append(info)
             if len(self._rows) >= (self.every_n_rows or trainer.log_every_n_steps or 50):  # type: ignore[attr-defined]
                 self._score(trainer)
 
@@ -65,18 +63,14 @@ class StreamMetrics(Callback):
         self._restored = state_dict
 
     def _score(self, trainer: Trainer) -> None:
-        infos, targets = zip(*self._rows, strict=True)
-        self._rows = []
-        summary = tuple(torch.cat(parts) for parts in zip(*(info.forecast for info in infos), strict=True))
-        prediction = learner_of(trainer.lightning_module).likelihood.predictive(
-            summary, Units.stack([i.units for i in infos])
-        )
+        infos, self._rows = self._rows, []
+        prediction = forecasts(learner_of(trainer.lightning_module).likelihood, infos)
         if not self._window:
             self._window, self._totals = default_metrics(prediction), default_metrics(prediction)
             del self._totals["uce"]  # It keeps every row, and a stream can be endless.
             for name, state in self._restored.items():
                 self._totals[name].load_state_dict(state)
-        y, scalars = torch.stack(targets), {}
+        y, scalars = torch.cat([info.y for info in infos]), {}
         for name, metric in self._window.items():
             metric.update(prediction, y)
             scalars[f"stream/{name}"] = metric.compute().item()

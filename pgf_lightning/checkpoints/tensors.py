@@ -95,7 +95,7 @@ def _named(prefix: str, record: _Record) -> dict[str, Any]:
 def _as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value.clone()  # States share their tensors, and must never see them change.
-    return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64)
+    return torch.tensor(value, dtype={float: torch.float64, bool: torch.bool}.get(type(value), torch.int64))
 
 
 def _record(cls: type[_Record], prefix: str, tensors: Mapping[str, Tensor]) -> _Record:

@@ -29,7 +29,7 @@ class Belief(NamedTuple):
 
     @property
     def covariance(self) -> Tensor:
-        if not len(self.gains) and not self.added:
+        if not self.gains.shape[0] and not self.added:
             return self.settled
         covariance = self.settled.addmm(self.gains.T, self.changes)
         covariance.diagonal().add_(self.added)
@@ -37,8 +37,15 @@ class Belief(NamedTuple):
 
     def times(self, matrix: Tensor) -> Tensor:
         """matrix (k, D) @ covariance."""
-        product = (matrix @ self.settled).addmm_(linear(matrix, self.gains), self.changes)
+        product = matrix.mm(self.settled).addmm_(linear(matrix, self.gains), self.changes)
         return product.add_(matrix, alpha=self.added) if self.added else product
+
+    def moved(self, mean: Tensor, gains: Tensor, changes: Tensor) -> "Belief":
+        """With this mean, and gainsᵀ changes added to the covariance."""
+        if self.gains.shape[0]:
+            gains, changes = torch.cat([self.gains, gains]), torch.cat([self.changes, changes])
+        belief = Belief(mean, self.settled, gains, changes, self.added)
+        return belief if gains.shape[0] < _MAX_PENDING else belief.settle()
 
     def settle(self) -> "Belief":
         return Belief.of(self.mean, self.covariance)
@@ -57,7 +64,8 @@ class Prior(NamedTuple):
 class Projection(NamedTuple):
     """z = A θ in whitened coordinates: z = center + root u, with u ~ N(0, I) and Cov(u, θ) = gain."""
 
-    center: Tensor  # (k,)
+    center: Tensor  # (1, k)
+    covariance: Tensor  # (k, k)
     root: Tensor  # (k, k)
     gain: Tensor  # (k, D)
 
@@ -73,24 +81,22 @@ def matrix_root(covariance: Tensor) -> Tensor:
 
 def project(center: Tensor, covariance: Tensor, cross_covariance: Tensor) -> Projection:
     """Whiten z ~ N(center, covariance), given Cov(z, θ): L Lᵀ = A C Aᵀ and G = L⁻¹ A C."""
-    if len(center) == 1 and covariance.item() > 0:  # The common case, without LAPACK's overhead.
+    if covariance.shape[0] == 1 and covariance.item() > 0:  # The common case, without LAPACK's overhead.
         root = covariance.sqrt()
-        return Projection(center, root, cross_covariance / root)
+        return Projection(center, covariance, root, cross_covariance / root)
     root, failed = torch.linalg.cholesky_ex(covariance)
     if not failed:
-        return Projection(center, root, torch.linalg.solve_triangular(root, cross_covariance, upper=False))
+        return Projection(
+            center, covariance, root, torch.linalg.solve_triangular(root, cross_covariance, upper=False)
+        )
     # Saturated units or a repeated row leave directions without variance. Those stay where they are.
     values, vectors = torch.linalg.eigh(covariance)
     alive = values > values[-1].clamp(min=0) * len(values) * torch.finfo(values.dtype).eps
     whitener = vectors * torch.where(alive, values.rsqrt(), 0)
-    return Projection(center, whitener * values, whitener.T @ cross_covariance)
+    return Projection(center, covariance, whitener * values, whitener.T @ cross_covariance)
 
 
 def lift(belief: Belief, projection: Projection, shift: Tensor, change: Tensor) -> Belief:
     """Move all weights, given that u is now N(shift, I + change):  m += Gᵀ shift,  C += Gᵀ change G."""
-    gains, changes = projection.gain, change @ projection.gain
-    mean = belief.mean.addmv(gains.T, shift)
-    if belief.gains.shape[0]:
-        gains, changes = torch.cat([belief.gains, gains]), torch.cat([belief.changes, changes])
-    belief = Belief(mean, belief.settled, gains, changes, belief.added)
-    return belief if gains.shape[0] < _MAX_PENDING else belief.settle()
+    gain = projection.gain
+    return belief.moved(belief.mean.addmv(gain.T, shift), gain, change @ gain)

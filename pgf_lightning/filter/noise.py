@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from numpy.polynomial.hermite_e import hermegauss
 
-_NODES, _WEIGHTS = (array.tolist() for array in hermegauss(21))
+_WIDE_RULE, _NARROW_RULE = ([array.tolist() for array in hermegauss(size)] for size in (21, 7))
 _FLOOR = -18.0  # Below it, a repeated row makes the belief singular.
 _WANDER = 0.003  # Variance added before a row, so that the large early residuals are forgotten.
 _WANDER_ROWS = 300
@@ -35,18 +35,18 @@ class NoiseBelief(NamedTuple):
         """E[eˢ]: the noise variance that predictions use."""
         return math.exp(self.mean + self.variance / 2)
 
-    def wander(self, count: int, drifting: bool) -> "NoiseBelief":
-        """Loosen the belief before row number `count`: ever less, unless the data drifts."""
-        share = 1.0 if drifting else min(1.0, _WANDER_ROWS / count) ** 2
-        return NoiseBelief(self.mean, self.variance + _WANDER * share)
+    def wander(self, rows: int, weight: float = 1.0) -> "NoiseBelief":
+        """Loosen the belief, so that it remembers a fixed share of `rows` rows."""
+        return NoiseBelief(self.mean, self.variance + _WANDER * min(1.0, weight * (_WANDER_ROWS / rows) ** 2))
 
     def observe(self, residual: float, output_variance: float, log_evidence: LogEvidence) -> "NoiseBelief":
         """Match the posterior's moments by Gauss-Hermite quadrature."""
+        nodes, weights = _WIDE_RULE if self.variance > 0.1 else _NARROW_RULE
         deviation = math.sqrt(self.variance)
-        logs = [log_evidence(residual, output_variance, math.exp(self.mean + deviation * t)) for t in _NODES]
+        logs = [log_evidence(residual, output_variance, math.exp(self.mean + deviation * t)) for t in nodes]
         highest = max(logs)
         total = first = second = 0.0
-        for node, weight, log in zip(_NODES, _WEIGHTS, logs, strict=True):
+        for node, weight, log in zip(nodes, weights, logs, strict=True):
             weight *= math.exp(log - highest)
             total += weight
             first += weight * node

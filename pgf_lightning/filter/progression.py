@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pgf_lightning.filter.belief import matrix_root
+
 
 class Cloud(NamedTuple):
     """The samples u = shift ± factor e, and the network's outputs at them: all + first, then all −."""
@@ -62,45 +64,28 @@ def progress(
         values = log_likelihood(cloud.outputs)
         step_size = rule.step_size(values, remaining)
         weights = torch.softmax(step_size * values, dim=0)
-        mean, root = _weighted_gaussian(weights, samples)
-        shift, factor = cloud.shift.addmv(cloud.factor, mean), cloud.factor @ root
+        mean, covariance = _weighted_moments(weights, samples)
+        shift = cloud.shift.addmv(cloud.factor, mean)
 
         remaining -= step_size
         step_sizes.append(step_size)
         effective_share = min(effective_share, 1 / (len(weights) * weights.dot(weights).item()))
+        # Where few samples carry weight, shrink no further than an adaptive step can.
+        if effective_share * len(weights) < len(mean) + 1:
+            covariance.diagonal().add_(1 / len(weights))
         if remaining <= 0 or len(step_sizes) == rule.max_steps:
-            change = factor @ factor.T
+            change = cloud.factor @ covariance @ cloud.factor.T
             change.diagonal().sub_(1)
             return shift, change, Progress(tuple(step_sizes), effective_share, capped=remaining > 0)
-        cloud = draw(shift, factor)
+        cloud = draw(shift, cloud.factor @ matrix_root(covariance))
 
 
-def kalman_step(root: Tensor, residual: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """What `progress` converges to for residual = root u + N(0, diag(noise)), in closed form."""
-    if len(root) == 1:
-        gain = root / torch.addcmul(noise, root, root)
-    else:
-        gain = torch.linalg.solve(torch.addmm(noise.diag(), root, root.T), root).T
-    return gain @ residual, -(gain @ root)
-
-
-def reorient(factor: Tensor, generator: torch.Generator) -> Tensor:
-    """Permute and flip the columns, so that the sample set's errors don't pile up in fixed directions."""
-    order = torch.randperm(len(factor), generator=generator)
-    signs = torch.randint(2, order.shape, generator=generator) * 2 - 1
-    return factor.index_select(1, order.to(factor.device)) * signs.to(factor)
-
-
-def _weighted_gaussian(weights: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean of ±samples under `weights`, and a root of their covariance."""
+def _weighted_moments(weights: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and covariance of ±samples."""
     plus, minus = weights.view(2, -1)
     mean = (samples @ (plus - minus).to(samples.dtype)).double()
     # Equal weights give exactly I. Summing only the departure from them keeps float32's error out of it.
     departure = (plus + minus - 1 / len(plus)).to(samples.dtype)
     covariance = ((samples * departure) @ samples.T).double().addr_(mean, mean, alpha=-1)
     covariance.diagonal().add_(1)
-    root, failed = torch.linalg.cholesky_ex(covariance)
-    if failed:  # Too few samples carry weight. Shrink no further than an adaptive step can.
-        covariance.diagonal().add_(1 / len(weights))
-        root = torch.linalg.cholesky(covariance)
-    return mean, root
+    return mean, covariance

@@ -1,7 +1,11 @@
 """Point-symmetric sample sets for N(0, I), stored as (k, N/2): the set is ± each column."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
+
+_TURNS = 1021  # Prime, so that no rhythm of rows and steps keeps meeting the same few.
 
 
 def whiten(half: Tensor) -> Tensor:
@@ -24,3 +28,15 @@ def spread(center: Tensor, factor: Tensor, half: Tensor) -> Tensor:
     torch.add(center, offsets, out=points[:, 0])
     torch.sub(center, offsets, out=points[:, 1])
     return points.flatten(1)
+
+
+def reorient(factor: Tensor, turn: int) -> Tensor:
+    """Permute and flip the columns, so that the sample set's errors don't pile up in fixed directions."""
+    orders, signs = _orientations(len(factor), factor.device)
+    return factor.T.index_select(0, orders[turn % _TURNS]).mul_(signs[turn % _TURNS]).T
+
+
+@lru_cache(maxsize=8)
+def _orientations(dimension: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    draws = torch.rand(2, _TURNS, dimension, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    return draws[0].argsort(1).to(device), (1 - 2 * draws[1].round()).unsqueeze(2).to(device)

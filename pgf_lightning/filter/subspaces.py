@@ -20,7 +20,7 @@ Predictor = Callable[[Tensor], Outputs]
 
 
 class Subspace(ABC):
-    """Shapes: x is one row, z is (k, N) for N samples, and outputs are (N, K)."""
+    """Shapes: x is one row (1, ...), z is (k, N) for N samples, and outputs are (N, K)."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -67,10 +67,10 @@ class WeightSpace(Subspace):
 
     def project(self, belief: Belief, x: Tensor) -> Projection:
         root = matrix_root(belief.covariance)
-        return Projection(belief.mean, root, root.T)
+        return Projection(belief.mean.unsqueeze(0), belief.covariance, root, root.T)
 
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
-        return self.network.evaluate(z.T, x.unsqueeze(0))[:, 0]
+        return self.network.evaluate(z.T, x)[:, 0]
 
 
 class ActivationSpace(Subspace):
@@ -85,14 +85,14 @@ class ActivationSpace(Subspace):
 
     def project(self, belief: Belief, x: Tensor) -> Projection:
         units, fan_in = self.network.shapes[0]
-        extended = torch.nn.functional.pad(x, (0, 1), value=1.0)
+        extended = torch.nn.functional.pad(x[0], (0, 1), value=1.0)
 
         def times_a(matrix: Tensor) -> Tensor:  # A is never formed.
             first, later = matrix[: units * fan_in], matrix[units * fan_in :]
             return torch.cat([extended @ first.reshape(units, fan_in, -1), later])
 
         cross_covariance = times_a(belief.covariance)
-        center = times_a(belief.mean.unsqueeze(1))[:, 0]
+        center = times_a(belief.mean.unsqueeze(1)).T
         return project(center, times_a(cross_covariance.T), cross_covariance)
 
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
@@ -107,10 +107,14 @@ class OutputSpace(Subspace):
         return self.network.num_outputs
 
     def project(self, belief: Belief, x: Tensor) -> Projection:
-        outputs, jacobians = self.network.linearize(belief.mean, x.unsqueeze(0))
+        return project(*self.moments(belief, x))
+
+    def moments(self, belief: Belief, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The outputs' mean (1, K), their covariance (K, K), and their covariance with the weights (K, D)."""
+        outputs, jacobians = self.network.linearize(belief.mean, x)
         jacobian = jacobians[0]
         cross_covariance = belief.times(jacobian)
-        return project(outputs[0], cross_covariance @ jacobian.T, cross_covariance)
+        return outputs, torch.nn.functional.linear(cross_covariance, jacobian), cross_covariance
 
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
         return z.T

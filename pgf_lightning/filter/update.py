@@ -1,7 +1,9 @@
 """One row's update: project, learn the noise, progress, lift."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,12 +12,16 @@ from torch import Tensor
 from pgf_lightning.filter import guards
 from pgf_lightning.filter.belief import Belief, Prior, Projection, lift
 from pgf_lightning.filter.forgetting import forget
+from pgf_lightning.filter.kalman import kalman_update
 from pgf_lightning.filter.noise import NoiseBelief
-from pgf_lightning.filter.outputs import GaussianOutputs, Outputs, SampledOutputs
-from pgf_lightning.filter.progression import Cloud, Progress, StepRule, kalman_step, progress, reorient
-from pgf_lightning.filter.samples import spread
+from pgf_lightning.filter.outputs import GaussianOutputs, SampledOutputs
+from pgf_lightning.filter.progression import Cloud, Progress, StepRule, progress
+from pgf_lightning.filter.samples import reorient, spread
 from pgf_lightning.filter.subspaces import OutputSpace, Subspace
 from pgf_lightning.likelihoods import Likelihood, LocationLikelihood, Summary, Units
+from pgf_lightning.predictions import Prediction
+
+_REPLAY_WANDER = 0.15  # The noise then remembers about a quarter of a pass.
 
 
 class FilterState(NamedTuple):
@@ -30,17 +36,39 @@ class UpdateInfo(NamedTuple):
     """Diagnostics of one update, with the forecast that was made before the target was seen."""
 
     forecast: Summary
+    y: Tensor
     units: Units
+    noise: tuple[NoiseBelief, ...]
     progress: Progress
     gated: bool
     replayed: bool
+
+
+def forecasts(likelihood: Likelihood, infos: Sequence[UpdateInfo]) -> Prediction:
+    """What was predicted for each of these rows, each under the units and the noise of its time."""
+    summary = tuple(torch.cat(parts) for parts in zip(*(info.forecast for info in infos), strict=True))
+    offsets, scales, spreads, _ = zip(*(info.units for info in infos), strict=True)
+    scale = torch.stack(scales)
+    noise = scale.new_tensor([[level.expected for level in info.noise] or [1.0] for info in infos])
+    units = Units(torch.stack(offsets), scale, spreads[-1], noise * scale.new_tensor(spreads).square())
+    return likelihood.predictive(summary, units)
+
+
+class Replay(NamedTuple):
+    """How to absorb a row that the belief has seen before."""
+
+    rows: int  # In one pass.
+    power: float  # Of the likelihood.
+    gate: bool  # Whether the row may be gated.
 
 
 class _Verdict(NamedTuple):
     """What the residuals say about a row."""
 
     noise: tuple[NoiseBelief, ...]
-    power: float = 1.0  # Of the likelihood. Below 1 for a gated row.
+    residuals: list[float]  # In the network's units.
+    power: float = 1.0  # Of the likelihood.
+    gated: bool = False
     surprising: bool = False
 
 
@@ -57,94 +85,98 @@ class Filter:
     forgetting: float = 0.0
     seed: int = 0
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether a row takes milliseconds at most."""
+        work = self.subspace.network.num_weights**2 + (
+            0 if self.samples is None else self.samples.shape[1] * self.subspace.dimension
+        )
+        return work * self.subspace.dimension < 2e8
+
     def update(
-        self,
-        state: FilterState,
-        x: Tensor,
-        y: Tensor,
-        units: Units,
-        *,
-        replay: bool = False,
-        gate: bool = True,
+        self, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None = None
     ) -> tuple[FilterState, UpdateInfo]:
-        """Absorb scaled inputs x and raw targets y."""
-        belief = state.belief if isinstance(self.subspace, OutputSpace) else state.belief.settle()
-        projection = self.subspace.project(belief, x)
-        forecast: Outputs
-        if self.samples is not None:
-            draw = _Sampler(self.subspace, projection, x, self.samples, self.seed * 1_000_003 + state.count)
-            cloud = draw.first()
-            forecast = SampledOutputs(cloud.outputs.unsqueeze(1))
-        if isinstance(self.subspace, OutputSpace):
-            root = projection.root
-            forecast = GaussianOutputs(projection.center.unsqueeze(0), (root @ root.T).unsqueeze(0))
-        summary = self.likelihood.summarize(forecast)
-
-        verdict = _Verdict(state.noise)
-        if isinstance(self.likelihood, LocationLikelihood):
-            residual = units.standardize(y) - summary[0][0]
-            verdict = self._judge(self.likelihood, state, residual, summary[1][0], units, replay, gate)
-        trained = units.with_noise([noise.typical for noise in verdict.noise])
-
-        if self.samples is None:
-            noise = trained.noise if verdict.power == 1 else trained.noise / verdict.power
-            shift, change = kalman_step(projection.root, residual, noise)
-            steps = Progress((verdict.power,), 1.0, capped=False)
-        else:
-            shift, change, steps = progress(
-                cloud,
-                draw,
-                lambda f: self.likelihood.log_prob(f, y, trained),
-                self.samples,
-                self.rule,
-                verdict.power,
-            )
-        belief = lift(belief, projection, shift, change)
-
-        info = UpdateInfo(summary, self.predictive_units(state, units), steps, verdict.power < 1, replay)
+        """Absorb one row: scaled inputs x (1, ...) and raw targets y (1, T)."""
+        step = self._progress if self.samples is not None else self._solve
+        belief, forecast, verdict, steps = step(state, x, y, units, replay)
+        info = UpdateInfo(forecast, y, units, state.noise, steps, verdict.gated, replay is not None)
         surprises = state.surprises + 1 if verdict.surprising and not replay else 0
         state = FilterState(belief, state.prior, verdict.noise, state.count + 1, surprises)
         if surprises == guards.SHIFT_RUN:
-            state = self._follow_shift(state, residual, units)
+            state = self._follow_shift(state, verdict.residuals, units)
         return state if replay else self._drift(state), info
 
-    def predictive_units(self, state: FilterState, units: Units) -> Units:
-        return units.with_noise([noise.expected for noise in state.noise])
+    def _progress(
+        self, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None
+    ) -> tuple[Belief, Summary, _Verdict, Progress]:
+        assert self.samples is not None
+        linearised = isinstance(self.subspace, OutputSpace)
+        belief = state.belief if linearised else state.belief.settle()
+        projection = self.subspace.project(belief, x)
+        draw = _Sampler(self.subspace, projection, x, self.samples, self.seed * 211 + state.count)
+        cloud = draw.first()
+        forecast = self.likelihood.summarize(
+            GaussianOutputs(projection.center, projection.covariance.unsqueeze(0))
+            if linearised
+            else SampledOutputs(cloud.outputs.unsqueeze(1))
+        )
+        verdict = self._judge(state, forecast, y, units, replay)
+        trained = units.with_noise([level.typical for level in verdict.noise])
+        log_likelihood = partial(self.likelihood.log_prob, y=y[0], units=trained)
+        shift, change, steps = progress(cloud, draw, log_likelihood, self.samples, self.rule, verdict.power)
+        return lift(belief, projection, shift, change), forecast, verdict, steps
+
+    def _solve(
+        self, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None
+    ) -> tuple[Belief, Summary, _Verdict, Progress]:
+        assert isinstance(self.subspace, OutputSpace)
+        outputs, covariance, cross_covariance = self.subspace.moments(state.belief, x)
+        forecast = outputs, covariance if len(units.spread) == 1 else covariance.diag().unsqueeze(0)
+        verdict = self._judge(state, forecast, y, units, replay)
+        noise = [
+            level.typical * unit**2 / verdict.power
+            for level, unit in zip(verdict.noise, units.spread, strict=True)
+        ]
+        belief = kalman_update(state.belief, covariance, cross_covariance, verdict.residuals, noise)
+        return belief, forecast, verdict, Progress((verdict.power,), 1.0, False)
 
     def _judge(
-        self,
-        likelihood: LocationLikelihood,
-        state: FilterState,
-        residuals: Tensor,
-        variances: Tensor,
-        units: Units,
-        replay: bool,
-        gate: bool,
+        self, state: FilterState, forecast: Summary, y: Tensor, units: Units, replay: Replay | None
     ) -> _Verdict:
         """Gate gross outliers, and update the noise before the weights move."""
-        drifting = not replay and (self.process_noise > 0 or self.forgetting > 0)
-        beliefs, power, surprising = [], 1.0, False
-        columns = zip(state.noise, residuals.tolist(), variances.tolist(), units.spread, strict=True)
-        for noise, residual, variance, unit in columns:
-            residual, variance = abs(residual) / unit, variance / unit**2
+        likelihood, damping = self.likelihood, replay.power if replay else 1.0
+        if not isinstance(likelihood, LocationLikelihood):
+            return _Verdict(state.noise, [], damping)
+        columns = zip(
+            y.tolist()[0], units.offset.tolist(), units.scale.tolist(), forecast[0].tolist()[0], strict=True
+        )
+        residuals = [(target - offset) / scale - mean for target, offset, scale, mean in columns]
+        levels, power, surprising = [], 1.0, False
+        for noise, residual, variance, unit in zip(
+            state.noise, residuals, forecast[1].tolist()[0], units.spread, strict=True
+        ):
             if not math.isfinite(residual + variance):
                 raise ValueError("the network's output is NaN or infinite")
+            residual, variance = abs(residual) / unit, max(variance, 0.0) / unit**2
             limit = guards.SURPRISING * math.sqrt(variance + noise.typical)
             gross = residual > max(limit, guards.GROSS)
             surprising |= gross or (self.learns_noise and residual > limit)
-            if gross and gate:
+            if gross and (replay is None or replay.gate):
                 power, residual = min(power, (limit / residual) ** 2), limit
-            if self.learns_noise:
-                # The belief has seen a replayed row before. Undo that, or the noise collapses.
-                leverage = 1 + variance / noise.typical if replay else 1.0
-                noise = noise.wander(state.count + 1, drifting)
+            if self.learns_noise and replay:
+                # The belief has seen this row before. Undo that, or the noise collapses.
+                leverage = 1 + variance / noise.typical
+                noise = noise.wander(replay.rows, _REPLAY_WANDER * replay.power**2)
                 noise = noise.observe(residual * leverage, variance * leverage, likelihood.log_evidence)
-            beliefs.append(noise)
-        return _Verdict(tuple(beliefs), power, surprising)
+            elif self.learns_noise:
+                noise = noise.wander(1 if self.process_noise or self.forgetting else state.count + 1)
+                noise = noise.observe(residual, variance, likelihood.log_evidence)
+            levels.append(noise)
+        return _Verdict(tuple(levels), residuals, power * damping, power < 1, surprising)
 
-    def _follow_shift(self, state: FilterState, residuals: Tensor, units: Units) -> FilterState:
-        jumps, noise = residuals.tolist(), state.noise
+    def _follow_shift(self, state: FilterState, jumps: list[float], units: Units) -> FilterState:
         belief = guards.loosen_weights(state.belief, state.prior, self.subspace.network.output_biases, jumps)
+        noise = state.noise
         if self.learns_noise:
             columns = zip(noise, jumps, units.spread, strict=True)
             noise = tuple(guards.loosen_noise(level, jump / unit) for level, jump, unit in columns)
@@ -165,20 +197,20 @@ class Filter:
 
 
 class _Sampler:
-    """Draws one row's clouds. Its randomness depends on `seed` alone, so a resumed run is identical."""
+    """Draws one row's clouds. Their orientations depend on `turn` alone, so a resumed run is identical."""
 
-    def __init__(
-        self, subspace: Subspace, projection: Projection, x: Tensor, samples: Tensor, seed: int
-    ) -> None:
-        self.subspace, self.projection, self.x, self.samples = subspace, projection, x, samples
-        self.generator = torch.Generator().manual_seed(seed % 2**32)
+    def __init__(self, subspace: Subspace, projection: Projection, x: Tensor, samples: Tensor, turn: int) -> None:
+        self.subspace, self.x, self.samples, self.turn = subspace, x, samples, turn
+        self.center, self.root = projection.center[0], projection.root
 
     def first(self) -> Cloud:
-        center = self.projection.center
-        return self(torch.zeros_like(center), torch.ones_like(center).diag())
+        factor = reorient(torch.ones_like(self.center).diag(), self.turn)
+        return Cloud(torch.zeros_like(self.center), factor, self._outputs(self.center, reorient(self.root, self.turn)))
 
     def __call__(self, shift: Tensor, factor: Tensor) -> Cloud:
-        center, root, _ = self.projection
-        factor = reorient(factor, self.generator)
-        z = spread(center.addmv(root, shift), root @ factor, self.samples)
-        return Cloud(shift, factor, self.subspace.evaluate(z, self.x).double())
+        self.turn += 389
+        factor = reorient(factor, self.turn)
+        return Cloud(shift, factor, self._outputs(self.center.addmv(self.root, shift), self.root @ factor))
+
+    def _outputs(self, center: Tensor, root: Tensor) -> Tensor:
+        return self.subspace.evaluate(spread(center, root, self.samples), self.x).double()

@@ -23,14 +23,8 @@ class Units(NamedTuple):
     spread: tuple[float, ...]  # The targets' spread in the network's units: 1 if they are standardised.
     noise: Tensor  # The noise variance in the network's units.
 
-    @classmethod
-    def stack(cls, rows: Sequence["Units"]) -> "Units":
-        """One row of units for each row of a summary."""
-        offsets, scales, spreads, noises = zip(*rows, strict=True)
-        return cls(torch.stack(offsets), torch.stack(scales), spreads[-1], torch.stack(noises))
-
     def standardize(self, y: Tensor) -> Tensor:
-        return (y - self.offset) / self.scale
+        return (y - self.offset).div_(self.scale)
 
     def with_noise(self, variances: Sequence[float]) -> "Units":
         """Take variances that are relative to the spread."""
@@ -116,4 +110,6 @@ class LocationLikelihood(Likelihood):
 
     def raw_moments(self, summary: Summary, units: Units) -> tuple[Tensor, Tensor]:
         """The mean and the epistemic variance in raw units."""
-        return torch.addcmul(units.offset, units.scale, summary[0]), units.scale.square() * summary[1]
+        return torch.addcmul(units.offset, units.scale, summary[0]), units.scale.square() * summary[1].clamp(
+            min=0
+        )

@@ -30,10 +30,18 @@ ACTIVATIONS = {
 
 
 class MLP:
-    """Dense layers with a linear output. Without hidden layers it is a linear model."""
+    """Dense layers with a linear output. Without hidden layers it is a linear model.
 
-    def __init__(self, num_inputs: int, hidden: Sequence[int], num_outputs: int, activation: str) -> None:
+    With `skip`, the last layer also sees the inputs, after its hidden units. That makes linear trends cheap.
+    """
+
+    def __init__(
+        self, num_inputs: int, hidden: Sequence[int], num_outputs: int, activation: str, skip: bool = False
+    ) -> None:
         self.shapes = [(units, inputs + 1) for inputs, units in pairwise([num_inputs, *hidden, num_outputs])]
+        self.skip = skip and bool(hidden)
+        if self.skip:
+            self.shapes[-1] = (num_outputs, hidden[-1] + num_inputs + 1)
         self.sizes = [units * fan_in for units, fan_in in self.shapes]
         self.num_weights = sum(self.sizes)
         self.num_outputs = num_outputs
@@ -47,14 +55,20 @@ class MLP:
 
     def layers(self, weights: Tensor) -> list[Tensor]:
         """Views (..., units, inputs + 1) of weights (..., D)."""
-        parts = weights.split_with_sizes(self.sizes, dim=-1)
-        return [part.unflatten(-1, shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        parts, batch = weights.split_with_sizes(self.sizes, -1), weights.shape[:-1]
+        return [part.view(*batch, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
     def evaluate(self, weights: Tensor, x: Tensor) -> Tensor:
         first, *later = self.layers(weights.float())
         values = first @ _with_ones(x.float()).T  # (S, units, n)
         for layer in later:
-            values = torch.baddbmm(layer[..., -1:], layer[..., :-1], self.activation.forward(values))
+            units = values.shape[1]
+            direct = (
+                layer[..., -1:]
+                if layer.shape[2] == units + 1
+                else layer[..., units:] @ _with_ones(x.float()).T
+            )
+            values = torch.baddbmm(direct, layer[..., :units], self.activation.forward(values))
         return values.mT
 
     def evaluate_from_first_layer(self, z: Tensor) -> Tensor:
@@ -67,19 +81,29 @@ class MLP:
 
     def linearize(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         # By hand, because autograd's overhead on one row is several times the whole update.
-        layers, inputs = self.layers(weights), [_with_ones(x).unsqueeze(1)]
+        layers, inputs = self.layers(weights), [_with_ones(x)]
         values = [functional.linear(inputs[0], layers[0])]
         for layer in layers[1:]:
-            inputs.append(_with_ones(self.activation.forward(values[-1])))
+            active = self.activation.forward(values[-1])
+            inputs.append(
+                torch.cat([active, inputs[0]], 1) if self.skip and layer is layers[-1] else _with_ones(active)
+            )
             values.append(functional.linear(inputs[-1], layer))
 
-        gradient = torch.eye(self.num_outputs, dtype=x.dtype, device=x.device)
-        blocks = []
-        for index in reversed(range(len(layers))):
-            blocks.append((gradient.unsqueeze(-1) * inputs[index].unsqueeze(2)).flatten(2))
+        rows, outputs = values[-1].shape
+        last = inputs[-1].unsqueeze(1)
+        blocks = [
+            last if outputs == 1 else torch.kron(torch.eye(outputs, dtype=x.dtype, device=x.device), last)
+        ]
+        gradient = layers[-1]
+        for index in reversed(range(len(layers) - 1)):
+            units, fan_in = self.shapes[index]
+            gradient = self.activation.backward(gradient[..., :units], values[index].unsqueeze(1))
+            block = gradient.unsqueeze(3) * inputs[index].view(rows, 1, 1, fan_in)
+            blocks.append(block.flatten(2))
             if index:
-                gradient = self.activation.backward(gradient @ layers[index][:, :-1], values[index - 1])
-        return values[-1][:, 0], torch.cat(blocks[::-1], dim=2)
+                gradient = gradient @ layers[index]
+        return values[-1], torch.cat(blocks[::-1], 2)
 
 
 def _with_ones(values: Tensor) -> Tensor:

@@ -1,0 +1,52 @@
+"""Absorbing several rows in one Lightning step, where nobody can tell the difference.
+
+Lightning's loop costs more for each batch than the fastest filter does for each row. So a step goes on to
+the rows that follow its own, up to the next one at which anything is due, and moves Lightning's counters
+on with them. `global_step`, `max_steps` and `val_check_interval` still count rows.
+"""
+
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint, Timer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+
+_ROW_HOOKS = ("on_train_batch_start", "on_train_batch_end")
+_MODULE_HOOKS = (*_ROW_HOOKS, "training_step", "on_before_batch_transfer", "on_after_batch_transfer")
+_LONGEST = 50
+
+
+def watches_each_row(trainer: Trainer, module: LightningModule, base: type[LightningModule]) -> bool:
+    """Whether any of the user's code runs for every batch. If so, each step takes one row."""
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, ModelCheckpoint) and callback._every_n_train_steps:
+            return True
+        for hook in _ROW_HOOKS:
+            method = getattr(callback, hook)
+            harmless = (getattr(kind, hook) for kind in (Callback, ModelCheckpoint, Timer))
+            ours = getattr(method, "__module__", "").startswith("pgf_lightning.")
+            if getattr(method, "__func__", None) not in harmless and not ours:
+                return True
+    datamodule = trainer.datamodule  # type: ignore[attr-defined]
+    if datamodule and any(is_overridden(hook, datamodule) for hook in _MODULE_HOOKS[-2:]):
+        return True
+    return any(is_overridden(hook, module, base) for hook in _MODULE_HOOKS)
+
+
+def rows_until_due(trainer: Trainer, batch_idx: int) -> int:
+    """How many rows this step may take, its own included."""
+    interval = trainer.log_every_n_steps or _LONGEST  # type: ignore[attr-defined]
+    limits = [_LONGEST, interval - batch_idx % interval, trainer.num_training_batches - batch_idx]
+    if trainer.max_steps >= 0:
+        limits.append(trainer.max_steps - trainer.global_step)
+    if trainer.enable_validation and trainer.val_check_batch:
+        done = batch_idx if trainer.check_val_every_n_epoch else trainer.fit_loop.epoch_loop.total_batch_idx
+        limits.append(trainer.val_check_batch - done % trainer.val_check_batch)
+    return max(int(min(limits)), 1)
+
+
+def count_steps(trainer: Trainer, steps: int, last: bool = False) -> None:
+    """Lightning counts optimizer steps. Without any, it ignores `max_steps` and writes no checkpoints."""
+    loop = trainer.fit_loop.epoch_loop
+    if steps > 1 or last:
+        loop.batch_progress.increment_by(steps - 1, is_last_batch=last)
+        loop._batches_that_stepped += steps - 1
+    loop.manual_optimization.optim_step_progress.increment_by(steps)
