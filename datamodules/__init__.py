@@ -2,6 +2,7 @@
 
 from .arrays import ArrayDataModule
 from .synthetic import CubicDataModule, MoonsDataModule
+from .table import TableDataModule
 from .uci import UCIDataModule
 
-__all__ = ["ArrayDataModule", "CubicDataModule", "MoonsDataModule", "UCIDataModule"]
+__all__ = ["ArrayDataModule", "CubicDataModule", "MoonsDataModule", "TableDataModule", "UCIDataModule"]

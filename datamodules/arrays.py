@@ -5,7 +5,6 @@ from typing import Any
 from pgf_lightning.rows import as_rows
 
 from .base import Splits, StreamDataModule, check_fractions, split_indices
-from .stream import Rows
 
 
 class ArrayDataModule(StreamDataModule):
@@ -32,9 +31,10 @@ class ArrayDataModule(StreamDataModule):
     ) -> None:
         super().__init__(shuffle, seed)
         check_fractions(val_fraction, test_fraction)
-        rows = Rows(*as_rows(x, y))
+        rows = as_rows(x, y)
         self._indices = split_indices(len(rows.x), val_fraction, test_fraction, seed if shuffle else None)
         self._splits = Splits(*map(rows.take, self._indices))
+        self.val_fraction = val_fraction if self._splits.val.size else 0
 
     def make_splits(self) -> Splits:
         return self._splits

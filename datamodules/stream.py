@@ -1,36 +1,40 @@
 """The loaders that all DataModules share. Slicing tensors is several times cheaper than a DataLoader."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
+import numpy as np
 from torch import Tensor
 
-from pgf_lightning.replay import epoch_order, fingerprint
+from pgf_lightning.order import epoch_order, shuffled
+from pgf_lightning.rows import Rows
 
-_HELD_OUT_BATCH = 4096
+_BLOCK_ROWS = 4096
+_SCALE_ROWS = 20_000
 
 
-class Rows(NamedTuple):
-    x: Tensor
-    y: Tensor
+class RowStore(Protocol):
+    """Rows in memory, or in a file."""
 
-    def take(self, index: Any) -> "Rows":
-        return Rows(self.x[index], self.y[index])
+    @property
+    def size(self) -> int: ...
+
+    def take(self, index: np.ndarray) -> Rows: ...
+
+    def digest(self) -> int: ...
 
 
 class RowStream:
     """Training rows one at a time, in a seeded order. `name_row` says what the user calls row i of `rows`."""
 
-    def __init__(
-        self, rows: Rows, shuffle: bool, seed: int, name_row: Callable[[int], str] = "row {}".format
-    ) -> None:
+    def __init__(self, rows: RowStore, shuffle: bool, seed: int, name_row: Callable[[int], str]) -> None:
         self.rows, self.shuffle, self.seed, self.name_row = rows, shuffle, seed, name_row
-        self.rows_id, self.order_id = fingerprint(*rows), 2 * seed + shuffle
+        self.rows_id, self.order_id = rows.digest(), 2 * seed + shuffle
         self.cursor: Callable[[], tuple[int, int]] = _at_the_start
-        self._order: tuple[int, Tensor] | None = None
+        self._block: tuple[tuple[int, int], Rows] | None = None
 
     def __len__(self) -> int:
-        return len(self.rows.x)
+        return self.rows.size
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         epoch, position = self.cursor()
@@ -43,18 +47,22 @@ class RowStream:
     def upcoming(self, count: int) -> tuple[Tensor, Tensor]:
         return self._take(*self.cursor(), count)
 
-    def _take(self, epoch: int, position: int, count: int) -> tuple[Tensor, Tensor]:
-        if self._order is None or self._order[0] != epoch:
-            self._order = epoch, epoch_order(len(self), epoch, self.seed, self.shuffle)
-        index = self._order[1][position : position + count].to(self.rows.x.device)
-        return self.rows.x.index_select(0, index), self.rows.y.index_select(0, index)
-
     def known_rows(self) -> Rows:
-        return self.rows
+        return self.rows.take(np.sort(shuffled(np.arange(min(len(self), _SCALE_ROWS)), len(self), 0, 0)))
 
-    def name_rows(self, positions: Sequence[int]) -> list[str]:
-        order = epoch_order(len(self), 0, self.seed, self.shuffle)
-        return [self.name_row(int(order[position])) for position in positions]
+    def name_position(self, position: int) -> str:
+        return self.name_row(epoch_order(np.array([position]), len(self), 0, self.seed, self.shuffle)[0])
+
+    def _take(self, epoch: int, position: int, count: int) -> tuple[Tensor, Tensor]:
+        block, start = divmod(position, _BLOCK_ROWS)
+        if self._block is None or self._block[0] != (epoch, block):
+            positions = np.arange(position - start, min(position - start + _BLOCK_ROWS, len(self)))
+            self._block = (
+                (epoch, block),
+                self.rows.take(epoch_order(positions, len(self), epoch, self.seed, self.shuffle)),
+            )
+        x, y = self._block[1]
+        return x[start : start + count], y[start : start + count]
 
     # Lightning warns about resuming a loader without these. The model's checkpoint holds the position.
 
@@ -68,16 +76,16 @@ class RowStream:
 class HeldOutBatches:
     """Rows to score, in large batches. `rows()` is asked anew each time, and gives equally many."""
 
-    def __init__(self, rows: Callable[[], Rows]) -> None:
+    def __init__(self, rows: Callable[[], RowStore]) -> None:
         self.rows = rows
 
     def __len__(self) -> int:
-        return -(-len(self.rows().x) // _HELD_OUT_BATCH)
+        return -(-self.rows().size // _BLOCK_ROWS)
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        x, y = self.rows()
-        for start in range(0, len(x), _HELD_OUT_BATCH):
-            yield x[start : start + _HELD_OUT_BATCH], y[start : start + _HELD_OUT_BATCH]
+    def __iter__(self) -> Iterator[Rows]:
+        rows = self.rows()
+        for start in range(0, rows.size, _BLOCK_ROWS):
+            yield rows.take(np.arange(start, min(start + _BLOCK_ROWS, rows.size)))
 
 
 def _at_the_start() -> tuple[int, int]:

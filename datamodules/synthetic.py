@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from pgf_lightning.rows import as_rows
+from pgf_lightning.rows import Rows, as_rows
 from pgf_lightning.settings import check_range
 
 from .base import Splits, StreamDataModule
-from .stream import HeldOutBatches, Rows, RowStream
+from .stream import HeldOutBatches, RowStream
 
 
 class _GeneratedDataModule(StreamDataModule):
@@ -30,7 +30,7 @@ class _GeneratedDataModule(StreamDataModule):
         )
 
     def _draw(self, size: int, part: int) -> Rows:
-        return Rows(*as_rows(*self.generate(size, np.random.RandomState([self.seed, part, 1]))))
+        return as_rows(*self.generate(size, np.random.RandomState([self.seed, part, 1])))
 
 
 class CubicDataModule(_GeneratedDataModule):

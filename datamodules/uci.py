@@ -9,7 +9,6 @@ from pgf_lightning.settings import check_choice, check_range
 
 from . import uci_files
 from .base import Splits, StreamDataModule, check_fractions, split_indices
-from .stream import Rows
 
 NUM_SPLITS = 20
 
@@ -52,7 +51,7 @@ class UCIDataModule(StreamDataModule):
         self.data_dir = None if data_dir is None else Path(data_dir).expanduser()
 
     def make_splits(self) -> Splits:
-        rows = Rows(*as_rows(*uci_files.load(uci_files.SOURCES[self.name], self.data_dir)))
+        rows = as_rows(*uci_files.load(uci_files.SOURCES[self.name], self.data_dir))
         random = np.random.RandomState(1)
         order = [random.permutation(len(rows.x)) for _ in range(self.split + 1)][-1]
         train, test = np.split(order, [round((1 - self.test_fraction) * len(order))])

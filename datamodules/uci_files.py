@@ -24,7 +24,7 @@ def _read(reader: str, content: io.BytesIO, **options: Any) -> np.ndarray:
 
 
 _excel = partial(_read, "read_excel", engine="calamine")
-_csv = partial(_read, "read_csv", float_precision="round_trip")
+_csv = partial(_read, "read_csv")
 
 
 class Source(NamedTuple):

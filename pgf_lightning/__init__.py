@@ -5,13 +5,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pgf_lightning.estimators import PGFClassifier, PGFRegressor
     from pgf_lightning.likelihoods import Likelihood
     from pgf_lightning.module import ProgressiveNet
 
-__all__ = ["Likelihood", "ProgressiveNet"]
+__all__ = ["Likelihood", "PGFClassifier", "PGFRegressor", "ProgressiveNet"]
 
 # Loaded on first use: torch and Lightning take seconds to import, and `pgf --help` needs neither.
-_HOMES = {"Likelihood": "likelihoods", "ProgressiveNet": "module"}
+_HOMES = {
+    "Likelihood": "likelihoods",
+    "PGFClassifier": "estimators",
+    "PGFRegressor": "estimators",
+    "ProgressiveNet": "module",
+}
 
 # In a checkout, the configs and datamodules subpackages lie beside this folder.
 _ROOT = Path(__file__).parent.parent

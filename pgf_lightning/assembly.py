@@ -2,6 +2,7 @@
 
 import math
 
+import psutil
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +11,7 @@ from pgf_lightning.filter.progression import StepRule
 from pgf_lightning.filter.samples import random_samples
 from pgf_lightning.filter.subspaces import ActivationSpace, OutputSpace, Subspace, WeightSpace
 from pgf_lightning.filter.update import Filter
-from pgf_lightning.likelihoods import Gaussian, LocationLikelihood
+from pgf_lightning.likelihoods import Gaussian
 from pgf_lightning.networks import MLP, ModuleNetwork
 from pgf_lightning.priors import fan_in_prior, module_prior, unit_prior
 from pgf_lightning.sample_cache import cached_lcd_samples
@@ -18,8 +19,21 @@ from pgf_lightning.settings import Settings
 
 MAX_WEIGHTS = 20_000
 MAX_SAMPLED_DIMENSION = 2_000
+_COMFORTABLE_WEIGHTS = (
+    3_000  # The default layer narrows to stay near this. A row's cost grows with its square.
+)
+_COVARIANCE_COPIES = 5  # Held at once while replaying.
 _AFFORDABLE_DIMENSION = 256  # `auto` samples activations up to here. The cost grows with its cube.
 _SMALL_DIMENSION = 16  # Up to here samples stay float64: it costs nothing, and resolves tiny variances.
+
+# The gains of the fan-in prior's hidden means and variances, by (linearised, classifies). Logits range
+# further than standardised targets, and a sampled network loses more to a wide prior than a linearised one.
+_GAINS = {
+    (False, False): (1.0, 1.0),
+    (False, True): (2.0, 20.0),
+    (True, False): (1.5, 4.0),
+    (True, True): (3.0, 30.0),
+}
 
 
 def build_filter(settings: Settings, module: nn.Module | None, example: Tensor, num_outputs: int) -> Filter:
@@ -42,22 +56,25 @@ def build_filter(settings: Settings, module: nn.Module | None, example: Tensor, 
     )
 
 
-def build_prior(settings: Settings, subspace: Subspace, device: torch.device) -> Prior:
+def build_prior(settings: Settings, subspace: Subspace, constant: Tensor) -> Prior:
+    """`constant` marks the inputs that have not varied. When they do, that adds doubt but moves nothing."""
     network = subspace.network
-    regression = isinstance(settings.likelihood, LocationLikelihood)
+    classifies = settings.likelihood.classifies
     if isinstance(network, ModuleNetwork):
-        prior = module_prior(network, 1.0 if regression else 10.0)
+        prior = module_prior(network, 10.0 if classifies else 1.0)
     else:
         assert isinstance(network, MLP)
         if settings.prior == "unit":
             prior = unit_prior(network, settings.seed)
-        elif isinstance(subspace, OutputSpace):
-            prior = fan_in_prior(network, 1.5, 4.0 if regression else 10.0, settings.seed)
         else:
-            prior = fan_in_prior(network, 1.0, 1.0 if regression else 10.0, settings.seed)
+            prior = fan_in_prior(
+                network, *_GAINS[isinstance(subspace, OutputSpace), classifies], settings.seed
+            )
+        if settings.standardize is not False:
+            network.layers(prior.mean)[0][:, :-1][:, constant.cpu()] = 0
     if settings.prior_variance is not None:
         prior = Prior(prior.mean, torch.full_like(prior.variance, settings.prior_variance))
-    return Prior(prior.mean.to(device), prior.variance.to(device))
+    return Prior(prior.mean.to(constant.device), prior.variance.to(constant.device))
 
 
 def learns_prior(settings: Settings, subspace: Subspace) -> bool:
@@ -77,9 +94,11 @@ def _mlp_subspace(settings: Settings, example: Tensor, num_outputs: int) -> Subs
             f"the built-in MLP takes x of shape (n, columns), but a row has shape {tuple(example.shape[1:])}. "
             "Flatten the rows, or pass network="
         )
-    hidden = [50] if settings.hidden is None else settings.hidden
+    hidden = settings.hidden
+    if hidden is None:
+        hidden = [min(max(_COMFORTABLE_WEIGHTS // (example.shape[1] + num_outputs), 8), 50)]
     network = MLP(example.shape[1], hidden, num_outputs, settings.activation or "relu")
-    _check_size(network.num_weights)
+    _check_size(network.num_weights, example.device)
     if settings.subspace == "weights":
         return WeightSpace(network)
     activations = ActivationSpace(network)
@@ -91,7 +110,9 @@ def _mlp_subspace(settings: Settings, example: Tensor, num_outputs: int) -> Subs
 
 
 def _module_subspace(settings: Settings, module: nn.Module, example: Tensor) -> Subspace:
-    _check_size(sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad))
+    _check_size(
+        sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad), example.device
+    )
     network = ModuleNetwork(module.to(example.device), example)
     if settings.subspace == "weights":
         return WeightSpace(network)
@@ -99,11 +120,13 @@ def _module_subspace(settings: Settings, module: nn.Module, example: Tensor) -> 
     return OutputSpace(network)
 
 
-def _check_size(num_weights: int) -> None:
-    if num_weights > MAX_WEIGHTS:
+def _check_size(num_weights: int, device: torch.device) -> None:
+    memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+    limit = min(MAX_WEIGHTS, math.isqrt(memory // (8 * _COVARIANCE_COPIES)))
+    if num_weights > limit:
         raise ValueError(
             f"the network has {num_weights:,} weights, whose covariance would take {8e-9 * num_weights**2:,.1f} GB. "
-            f"The limit is {MAX_WEIGHTS:,}. Use fewer units, or freeze layers with requires_grad=False"
+            f"The limit on this machine is {limit:,}. Use fewer units, or freeze layers with requires_grad=False"
         )
 
 

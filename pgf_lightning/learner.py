@@ -16,16 +16,16 @@ from torch import Tensor, nn
 
 from pgf_lightning.assembly import build_filter, build_prior, learns_prior
 from pgf_lightning.filter import guards
+from pgf_lightning.filter.belief import Belief, Prior
 from pgf_lightning.filter.forgetting import forget, swap_prior
 from pgf_lightning.filter.noise import NoiseBelief
 from pgf_lightning.filter.update import Filter, FilterState, Replay, UpdateInfo
 from pgf_lightning.likelihoods import Likelihood, LocationLikelihood, Units
-from pgf_lightning.precision import full_precision
 from pgf_lightning.networks import MLP
-from pgf_lightning.filter.belief import Belief, Prior
+from pgf_lightning.precision import full_precision
 from pgf_lightning.relevance import learn_prior, regrow_prior
-from pgf_lightning.replay import Fit, fingerprint
-from pgf_lightning.rows import as_rows
+from pgf_lightning.replay import Fit, affordable_passes
+from pgf_lightning.rows import Rows, as_rows
 from pgf_lightning.scaling import Scale
 from pgf_lightning.settings import Settings
 
@@ -115,12 +115,12 @@ class Learner:
     def predictive_units(self) -> Units:
         return self.units.with_noise([level.expected for level in self.current.filter.noise])
 
-    def checked(self, x: Any, y: Any, device: torch.device) -> tuple[Tensor, Tensor]:
+    def checked(self, x: Any, y: Any, device: torch.device) -> Rows:
         """Rows that fit this model, on `device`."""
         state = self.state
         x, y = as_rows(x, y, *((state.inputs.center.shape, state.targets.center.shape) if state else ()))
         self.likelihood.check(y, state.num_outputs if state and not self._can_grow else None)
-        return x.to(device), y.to(device)
+        return Rows(x.to(device), y.to(device))
 
     @torch.inference_mode()
     def prepare(self, x: Tensor, y: Tensor) -> None:
@@ -142,6 +142,12 @@ class Learner:
         """A loader of unknown size has run out, so any further rows in this fit are replay."""
         if self.fit and not self.fit.size:
             self.fit = self.fit._replace(size=self.fit.absorbed)
+
+    def affordable_passes(self, rows: int, seconds: float = 60.0) -> int:
+        """Under drift just one: replay would mix up old rows and new."""
+        if self.settings.process_noise or self.settings.forgetting:
+            return 1
+        return affordable_passes(rows, self.filter.subspace.network.num_weights, seconds)
 
     def epoch_and_position(self) -> tuple[int, int]:
         return self.fit.epoch_and_position if self.fit else (0, 0)
@@ -219,7 +225,7 @@ class Learner:
         if info is None or info.gated:
             gated, outliers = gated + 1, (*outliers, rows)[-_KEPT_OUTLIERS:]
             if self.fit:
-                self.fit = self.fit._replace(gated=self.fit.gated | {fingerprint(x, y)})
+                self.fit = self.fit._replace(gated=self.fit.gated | {Rows(x, y).digest()})
         self.state = State(filter_state, *state[1:-1], Tally(rows + 1, capped, gated, outliers, remote_run))
         return info
 
@@ -231,7 +237,7 @@ class Learner:
         share = fit.share_to_forget()
         filter_state = self._forget_share(fit, share) if share else state.filter
         inputs, remote = self._inputs_and_remoteness(x)
-        gate = bool(fit.gated) and fingerprint(x, y) in fit.gated
+        gate = bool(fit.gated) and Rows(x, y).digest() in fit.gated
         if not (gate and remote):
             filter_state, info = self.filter.update(
                 filter_state, inputs, y, self.units, Replay(fit.size, fit.power, gate)
@@ -264,7 +270,7 @@ class Learner:
             self.fit = self.fit._replace(base=widened(self.fit.base))
 
     def _starting_prior(self) -> Prior:
-        return build_prior(self.settings, self.filter.subspace, self.current.inputs.center.device)
+        return build_prior(self.settings, self.filter.subspace, self.current.inputs.spread == 0)
 
     @property
     def _learns_prior(self) -> bool:
@@ -279,7 +285,7 @@ class Learner:
             raise ValueError(
                 f"the network has {num_outputs} outputs, but these targets and this likelihood need {wanted}"
             )
-        prior = build_prior(self.settings, subspace, x.device)
+        prior = build_prior(self.settings, subspace, inputs.spread == 0)
         self.state = State(
             FilterState(prior.belief(), prior, self._first_noise(targets)), inputs, targets, num_outputs, None
         )

@@ -142,6 +142,27 @@ def default_metrics(prediction: Prediction) -> dict[str, Metric]:
     return metrics if isinstance(prediction, GaussianPrediction) else {**metrics, "mae": MAE()}
 
 
+class Scores:
+    """The default metrics over one loader of held-out rows or several."""
+
+    def __init__(self) -> None:
+        self._by_loader: dict[int, dict[str, Metric]] = {}
+
+    def update(self, prediction: Prediction, x: Tensor, y: Tensor, loader: int = 0) -> None:
+        if loader not in self._by_loader:
+            self._by_loader[loader] = default_metrics(prediction)
+        for metric in self._by_loader[loader].values():
+            metric.update(prediction, y, x)
+
+    def compute(self, prefix: str) -> dict[str, float]:
+        suffix = "/dataloader_idx_{}" if len(self._by_loader) > 1 else ""
+        return {
+            f"{prefix}/{name}{suffix.format(loader)}": metric.compute().item()
+            for loader, metrics in self._by_loader.items()
+            for name, metric in metrics.items()
+        }
+
+
 def _squared_errors(prediction: Prediction, y: Tensor) -> Tensor:
     if isinstance(prediction, CategoricalPrediction):
         y = torch.nn.functional.one_hot(y.long(), prediction.probs.shape[1])

@@ -2,46 +2,55 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import lightning
 import torch
 from lightning import Callback, LightningModule
-from lightning.pytorch.callbacks import TQDMProgressBar
-from lightning.pytorch.utilities import move_data_to_device, rank_zero_info
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 from torch.distributions import MultivariateNormal
-from torchmetrics import Metric
 
 from pgf_lightning import callbacks, checkpoints
 from pgf_lightning.callbacks.reporting import report
 from pgf_lightning.files import atomic_write
 from pgf_lightning.filter.belief import Belief
-from pgf_lightning.learner import Learner, Tally
-from pgf_lightning.likelihoods import Likelihood
-from pgf_lightning.metrics import default_metrics
+from pgf_lightning.learner import Learner
+from pgf_lightning.likelihoods import Categorical, Likelihood
+from pgf_lightning.metrics import Scores
 from pgf_lightning.networks import check_module
 from pgf_lightning.notices import warn_about_rows
 from pgf_lightning.posterior import Posterior
 from pgf_lightning.predictions import Prediction
-from pgf_lightning.replay import ResumableRows
-from pgf_lightning.resuming import align_loop_state, attach_loader
 from pgf_lightning.settings import Settings
-from pgf_lightning.striding import count_steps, rows_until_due, watches_each_row
-from pgf_lightning.filter.update import UpdateInfo
+from pgf_lightning.table_memory import TableMemory
+from pgf_lightning.training import (
+    Run,
+    align_loop_state,
+    check_trainer,
+    checked_batch,
+    default_to_one_pass,
+    watches_each_row,
+)
+
+if TYPE_CHECKING:
+    from pgf_lightning.tables import Schema
 
 
 class ProgressiveNet(LightningModule):
     """A Bayesian neural network that learns one row at a time. Its widths come from the data.
 
     Args:
-        hidden: Units in each hidden layer of the built-in MLP. By default `[50]`; `[]` is a linear model.
+        hidden: Units in each hidden layer of the built-in MLP. `[]` is a linear model. By default `[50]`,
+            or fewer units where there are more than 60 inputs and outputs.
         activation: relu, leaky_relu, elu, gelu, silu, softplus, tanh or sigmoid. By default gelu in the
             `outputs` subspace and relu in the others.
         network: Your own module in place of the MLP. It is copied, and its weights are the prior mean.
             Only parameters with `requires_grad` are learnt.
         likelihood: gaussian, bernoulli, categorical, student_t, poisson, heteroscedastic, or an object.
+            By default gaussian, or what suits a table whose target holds classes.
         noise_variance: In the targets' own units: one number, or one for each target. By default it is learnt.
         subspace: activations, outputs or weights. `auto` is `activations` where that is affordable.
         num_samples: Samples in each progression step. By default it grows with the subspace's dimension.
@@ -63,7 +72,7 @@ class ProgressiveNet(LightningModule):
         hidden: Sequence[int] | None = None,
         activation: str | None = None,
         network: nn.Module | None = None,
-        likelihood: str | Likelihood = "gaussian",
+        likelihood: str | Likelihood | None = None,
         noise_variance: float | Sequence[float] | None = None,
         subspace: str = "auto",
         num_samples: int | None = None,
@@ -79,12 +88,11 @@ class ProgressiveNet(LightningModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
+        self._likelihood_is_open = likelihood is None
         settings = Settings(
             hidden=hidden,
             activation=activation,
-            likelihood=checkpoints.restore_likelihood(likelihood)
-            if isinstance(likelihood, dict)
-            else likelihood,
+            likelihood=checkpoints.restore_likelihood("gaussian" if likelihood is None else likelihood),
             noise_variance=noise_variance,
             subspace=subspace,
             num_samples=num_samples,
@@ -107,14 +115,18 @@ class ProgressiveNet(LightningModule):
         self.automatic_optimization = False
         self._save_settings(settings)
         self._posterior: Posterior | None = None
-        self._held_out: dict[int, dict[str, Metric]] = {}
-        self._tally_at_last_notice = Tally()
-        self._strides = False
+        self._scores = Scores()
+        self._run: Run | None = None
+        self.tables = TableMemory()
 
     # Without a Trainer.
 
-    def update(self, x: Any, y: Any) -> None:
-        """Absorb new rows in order: x is (n, ...), and y is (n,) or (n, targets). All of them, or none."""
+    def update(self, x: Any, y: Any = None) -> None:
+        """Absorb new rows in order: x is (n, ...), and y is (n,) or (n, targets). All of them, or none.
+
+        A model that was trained on a table also takes a DataFrame that holds the targets, without y.
+        """
+        x, y, name_row = self.tables.labelled(x, y)
         learner = self._learner_on_device()
         if self._trainer is not None and self._trainer.training:
             raise RuntimeError(
@@ -122,9 +134,7 @@ class ProgressiveNet(LightningModule):
             )
         before = learner.tally
         learner.update(*learner.checked(x, y, self._filter_device))
-        warn_about_rows(
-            before, learner.tally, lambda rows: [_name_in_batch(row - before.rows) for row in rows]
-        )
+        warn_about_rows(before, learner.tally, name_row, before.rows)
 
     def prepare(self, x: Any, y: Any) -> None:
         """Take widths and scales from typical rows without absorbing them, in place of a warm-up."""
@@ -133,7 +143,7 @@ class ProgressiveNet(LightningModule):
 
     def predict(self, x: Any) -> Prediction:
         """The distribution of the targets of rows x (n, ...): of shape (n,), or (n, targets) for several."""
-        return self.posterior.predict(x)
+        return self.posterior.predict(self.tables.inputs(x))
 
     def forward(self, x: Any) -> Prediction:
         return self.predict(x)
@@ -143,11 +153,12 @@ class ProgressiveNet(LightningModule):
 
         They are in the targets' units, or else logits or log rates. `noise=True` gives the targets instead.
         """
-        return self.posterior.joint(x, noise)
+        return self.posterior.joint(self.tables.inputs(x), noise)
 
     def sample_functions(self, count: int = 1, *, seed: int | None = None) -> Callable[[Any], Tensor]:
         """Draw plausible functions. The result maps rows x to their expected targets, (count, n, ...)."""
-        return self.posterior.sample_functions(count, seed)
+        functions = self.posterior.sample_functions(count, seed)
+        return lambda x: functions(self.tables.inputs(x))
 
     def save(self, path: str | Path) -> None:
         """Write a checkpoint for `load_from_checkpoint`, atomically."""
@@ -180,6 +191,13 @@ class ProgressiveNet(LightningModule):
         return self.learner.rows_seen
 
     @property
+    def task(self) -> str | None:
+        """Either "classification" or "regression", or None while a table may still decide."""
+        if self._likelihood_is_open and self.learner.state is None:
+            return None
+        return "classification" if self.learner.likelihood.classifies else "regression"
+
+    @property
     def noise_variance(self) -> Tensor | None:
         """For each target, in its own units. None if the likelihood has no single noise level."""
         return self.learner.noise_variance
@@ -187,74 +205,35 @@ class ProgressiveNet(LightningModule):
     # Training.
 
     def configure_callbacks(self) -> list[Callback]:
-        trainer = self.trainer
-        present: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
-        for index, callback in enumerate(present):
-            if type(callback) is TQDMProgressBar and callback.refresh_rate == 1:
-                present[index] = callbacks.ProgressBar(process_position=callback.process_position)
-        wanted: list[type[Callback]] = [] if trainer.barebones else [callbacks.StreamMetrics]
-        if trainer.loggers:
-            wanted += [callbacks.FilterDiagnostics, callbacks.CovarianceDiagnostics, callbacks.Figures]
-        return [kind() for kind in wanted if not any(isinstance(callback, kind) for callback in present)]
+        return callbacks.missing_defaults(self.trainer)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return _NoOptimizer()
 
     def setup(self, stage: str) -> None:
-        trainer = self.trainer
-        if trainer.world_size > 1:
-            raise ValueError(
-                f"{type(trainer.strategy).__name__} on {trainer.world_size} devices would give each a part of the "
-                "rows, and a filter needs them all. Use Trainer(devices=1)"
-            )
-        if trainer.precision in ("16-true", "bf16-true"):
-            raise ValueError(
-                f"precision={trainer.precision!r} would round the rows too coarsely. Leave precision unset"
-            )
-        # Lightning has already replaced an unset max_epochs with one of these.
-        if stage == "fit" and trainer.max_epochs in (1000, -1):
-            trainer.fit_loop.max_epochs = trainer.current_epoch + 1
-            rank_zero_info(
-                "Making one pass over the rows. For replay, set max_epochs (other than 1000 or -1)."
-            )
+        check_trainer(self.trainer)
+        if stage == "fit":
+            default_to_one_pass(self.trainer)
 
     def on_train_start(self) -> None:
-        trainer, loader = self.trainer, self.trainer.train_dataloader
-        attach_loader(self._learner_on_device(), loader, trainer.ckpt_path is not None, self._filter_device)
-        self._tally_at_last_notice = self.learner.tally
-        self._strides = isinstance(loader, ResumableRows) and not watches_each_row(
-            trainer, self, ProgressiveNet
-        )
-
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return batch  # Rows move once they are checked and in float64.
+        loader = self.trainer.train_dataloader
+        if schema := getattr(loader, "schema", None):
+            self._adopt(schema)
+        strides = not watches_each_row(self.trainer, self, ProgressiveNet)
+        self._run = Run(self.trainer, self._learner_on_device(), self._filter_device, strides)
+        if table := getattr(loader, "table", None):
+            self.tables.remember(*table)
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
-        learner, trainer = self.learner, self.trainer
-        if self._strides and learner.filter.is_quick:
-            batch = trainer.train_dataloader.upcoming(rows_until_due(trainer, batch_idx))
-        x, y = self._checked_batch(batch, batch_idx)
-        updates: list[UpdateInfo] = []
-        learner.absorb(x, y, updates)
-        if self._strides:
-            count_steps(trainer, len(x), last=learner.epoch_and_position()[1] == 0)
-        else:
-            count_steps(trainer, 1)
-        return {"updates": updates}
+        assert self._run is not None
+        return {"updates": self._run.step(batch, batch_idx)}
 
     def on_train_epoch_end(self) -> None:
-        self.learner.end_pass()
-        loader, fit = self.trainer.train_dataloader, self.learner.fit
-        first_row = fit.first_row if fit else 0
+        assert self._run is not None
+        self._run.end_pass()
 
-        def name_rows(rows: Sequence[int]) -> list[str]:
-            positions = [row - first_row for row in rows]
-            if isinstance(loader, ResumableRows) and min(positions) >= 0:
-                return loader.name_rows(positions)
-            return [_name_in_batch(position) for position in positions]
-
-        warn_about_rows(self._tally_at_last_notice, self.learner.tally, name_rows)
-        self._tally_at_last_notice = self.learner.tally
+    def on_train_end(self) -> None:
+        self._run = None
 
     # Held-out rows.
 
@@ -263,12 +242,8 @@ class ProgressiveNet(LightningModule):
     ) -> dict[str, Tensor] | None:
         if self.trainer.sanity_checking and self.learner.state is None:
             return None
-        x, y = self._checked_batch(batch, batch_idx)
-        prediction = self.predict(x)
-        if dataloader_idx not in self._held_out:
-            self._held_out[dataloader_idx] = default_metrics(prediction)
-        for metric in self._held_out[dataloader_idx].values():
-            metric.update(prediction, y, x)
+        x, y = checked_batch(self._learner_on_device(), batch, batch_idx, self._filter_device)
+        self._scores.update(self.predict(x), x, y, dataloader_idx)
         return {"x": x, "y": y}
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor] | None:
@@ -278,10 +253,10 @@ class ProgressiveNet(LightningModule):
         return self.predict(batch[0] if isinstance(batch, list | tuple) else batch)
 
     def on_validation_epoch_start(self) -> None:
-        self._held_out = {}
+        self._scores = Scores()
 
     def on_test_epoch_start(self) -> None:
-        self._held_out = {}
+        self._scores = Scores()
 
     def on_validation_epoch_end(self) -> None:
         self._log_held_out("val")
@@ -290,13 +265,7 @@ class ProgressiveNet(LightningModule):
         self._log_held_out("test")
 
     def _log_held_out(self, stage: str) -> None:
-        held_out, self._held_out = self._held_out, {}
-        scalars = {
-            f"{stage}/{name}"
-            + (f"/dataloader_idx_{index}" if len(held_out) > 1 else ""): metric.compute().item()
-            for index, metrics in held_out.items()
-            for name, metric in metrics.items()
-        }
+        scalars = self._scores.compute(stage)
         if self.trainer.state.fn != "fit":
             self.log_dict(scalars)
         elif scalars and not self.trainer.sanity_checking:
@@ -305,13 +274,15 @@ class ProgressiveNet(LightningModule):
     # Checkpoints.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[checkpoints.HEADER] = checkpoints.make_header(self.learner)
+        checkpoint[checkpoints.HEADER] = checkpoints.make_header(self.learner, self.tables)
         if self.learner.fit and self.learner.fit.rows_id and "loops" in checkpoint:
             align_loop_state(checkpoint["loops"]["fit_loop"], self.learner.fit)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.check_header(checkpoint, self.learner)
-        header = checkpoint[checkpoints.HEADER]
+        header = checkpoints.header_of(checkpoint)
+        self._settle_likelihood(header["settings"]["likelihood"])
+        checkpoints.check_settings(header, self.learner)
+        self.tables = TableMemory.from_dict(header["tables"])
         if "network" in header and self.learner.module is None:
             self.learner = Learner(self.learner.settings, checkpoints.restore_module(header["network"]))
 
@@ -329,18 +300,26 @@ class ProgressiveNet(LightningModule):
         self.learner = checkpoints.from_tensors(own, self.learner)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_posterior": None}
+        return {**super().__getstate__(), "_posterior": None, "_run": None}
+
+    def _adopt(self, schema: "Schema") -> None:
+        if self.learner.state and schema != self.tables.schema:
+            raise ValueError("the model has already learnt from other columns than this table's")
+        if schema.classifies:
+            classes = len(schema.targets[0].categories)
+            self._settle_likelihood("bernoulli" if classes == 2 else Categorical(classes))
+            if not self.learner.likelihood.classifies:
+                raise ValueError("the target holds classes, which need a bernoulli or categorical likelihood")
+        self.tables.schema = schema
+
+    def _settle_likelihood(self, likelihood: Any) -> None:
+        if self._likelihood_is_open and self.learner.state is None:
+            settings = replace(self.learner.settings, likelihood=checkpoints.restore_likelihood(likelihood))
+            self.learner = Learner(settings, self.learner.module)
+            self._save_settings(settings)
 
     def _save_settings(self, settings: Settings) -> None:
         self.save_hyperparameters(checkpoints.describe_settings(settings))
-
-    def _checked_batch(self, batch: Any, batch_idx: int) -> tuple[Tensor, Tensor]:
-        if not isinstance(batch, list | tuple) or len(batch) != 2:
-            raise ValueError(f"each batch must be a pair (x, y), not {type(batch).__name__}")
-        try:
-            return self.learner.checked(batch[0], batch[1], self._filter_device)
-        except ValueError as error:
-            raise ValueError(f"in batch {batch_idx}, {error}") from error
 
     @property
     def _filter_device(self) -> torch.device:
@@ -361,7 +340,3 @@ class _NoOptimizer(torch.optim.Optimizer):
 
     def __init__(self) -> None:
         super().__init__([{"params": []}], {})
-
-
-def _name_in_batch(position: int) -> str:
-    return f"row {position}" if position >= 0 else f"a row {-position} before these"

@@ -1,7 +1,7 @@
 """Telling the user about rows that were not absorbed in full."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from pgf_lightning.learner import Tally
 
@@ -16,11 +16,13 @@ class StepLimitWarning(UserWarning):
     """A row's progression ran out of steps."""
 
 
-def warn_about_rows(before: Tally, after: Tally, name_rows: Callable[[Sequence[int]], list[str]]) -> None:
-    """`name_rows` turns the model's row numbers into what the user calls those rows."""
-    if fresh := [row for row in after.outliers if row not in before.outliers]:
+def warn_about_rows(before: Tally, after: Tally, name_row: Callable[[int], str], first_row: int) -> None:
+    """`name_row` says what the user calls a row, counted from the model's row `first_row`."""
+    if fresh := [row - first_row for row in after.outliers if row not in before.outliers]:
         more = max(after.gated - before.gated, len(fresh)) - _LISTED
-        names = ", ".join(name_rows(fresh[:_LISTED])) + (f" and {more} more" if more > 0 else "")
+        # A warm-up can find an outlier among the rows of earlier calls.
+        listed = [name_row(row) if row >= 0 else f"the row {-row} before these" for row in fresh[:_LISTED]]
+        names = ", ".join(listed) + (f" and {more} more" if more > 0 else "")
         message = f"Far from all other rows, and given almost no weight: {names}. Check for mistyped values."
         warnings.warn(message, OutlierWarning, stacklevel=3)
     if after.capped > before.capped:

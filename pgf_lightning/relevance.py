@@ -9,6 +9,7 @@ On precise data the same rule prunes too early, so it fades out as the data beco
 """
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from pgf_lightning.networks import MLP
 # Bounds on  noise share × weights / rows,  the error that fitting every weight would add.
 _PLENTIFUL, _SCARCE = 0.06, 0.085
 _MAX_STEP = 4.0
+_LAYER_CAUTION = 2.0
 _NARROWEST, _WIDEST = 1e-6, 30.0  # Relative to the starting prior.
 _REGROWTH = 32.0
 
@@ -32,7 +34,7 @@ def learn_prior(network: MLP, start: Prior, current: Prior, belief: Belief, nois
     used = (belief.mean - current.mean).square() / current.variance
     determined = (1 - belief.covariance.diagonal() / current.variance).clamp(min=0)
     relative = current.variance / start.variance
-    step = _step(network, torch.stack([used, determined]), relative, caution=30 * min(noise, 1.0) ** 2 + 0.02)
+    step = _step(network, torch.stack([used, determined]), relative, caution=60 * min(noise, 1.0) ** 3 + 0.02)
     relative = (relative * step).clamp(_NARROWEST, _WIDEST) ** strength
     # A trace of the drawn means stays, so that pruned units remain distinct and can come back.
     return Prior(start.mean * relative.sqrt().clamp(max=1) * (1 - 0.95 * strength), start.variance * relative)
@@ -48,24 +50,27 @@ def regrow_prior(start: Prior, current: Prior) -> Prior:
 def _step(network: MLP, evidence: Tensor, relative: Tensor, caution: float) -> Tensor:
     """The factor for each weight's variance. `evidence` is (2, D): squared size, and how determined it is.
 
-    Each group also gets `caution` imaginary weights that ask for no change, or for the other inputs' scale.
+    Single inputs and units also get `caution` imaginary weights that ask to be treated like the others.
     """
 
-    def factor(sums: Tensor, pull: Tensor | float = 1.0) -> Tensor:
-        return ((sums[0] + caution * pull) / (sums[1] + caution)).clamp(1 / _MAX_STEP, _MAX_STEP)
+    def factor(sums: Tensor, pull: Tensor | float = 1.0, weight: float = _LAYER_CAUTION) -> Tensor:
+        return ((sums[0] + weight * pull) / (sums[1] + weight)).clamp(1 / _MAX_STEP, _MAX_STEP)
 
     step = torch.ones_like(relative)
     steps, layers = network.layers(step), network.layers(evidence)
 
-    columns, scales = layers[0].sum(1), network.layers(relative.log())[0].mean(0).exp()
-    pull = torch.ones_like(scales)
-    pull[:-1] = scales[:-1].mean() / scales[:-1]
-    steps[0] *= factor(columns, pull)
+    inputs, scales = layers[0][..., :-1].sum(1), network.layers(relative.log())[0][:, :-1].mean(0).exp()
+    shared = ((inputs[0] * scales).sum() + _LAYER_CAUTION * scales.mean()) / (
+        inputs[1].sum() + _LAYER_CAUTION
+    )
+    steps[0][:, :-1] *= factor(inputs, (shared / scales) ** min(1.0, caution), caution / 20)
+    steps[0][:, -1] *= factor(layers[0][..., -1].sum(1))
 
-    for index, (incoming, outgoing) in enumerate(zip(layers, layers[1:], strict=False)):
+    for index, (incoming, outgoing) in enumerate(pairwise(layers)):
         units = incoming.shape[1]
         each = incoming.sum(2) + outgoing[..., :units].sum(1)
-        unit_step = factor(each) / factor(each.sum(1))
+        overall = factor(each.sum(1))
+        unit_step = factor(each, overall, caution) / overall
         steps[index] *= unit_step.unsqueeze(1)
         steps[index + 1][:, :units] *= unit_step * factor(outgoing[..., :units].sum((1, 2)))
 

@@ -4,13 +4,10 @@ Filtering a row twice would count it twice. So before a block of b of the n rows
 share b / n of what this fit has learnt is forgotten. The rows' total weight stays n.
 """
 
-import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, runtime_checkable
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from pgf_lightning.filter.belief import Belief
@@ -50,21 +47,10 @@ class Fit(NamedTuple):
         return self.power * min(block, self.size - position) / self.size if position % block == 0 else 0.0
 
 
-def fingerprint(*tensors: Tensor) -> int:
-    """A positive 63-bit digest of the tensors' shapes and values."""
-    digest = hashlib.sha256()
-    for tensor in tensors:
-        digest.update(repr(tuple(tensor.shape)).encode())
-        digest.update(tensor.cpu().contiguous().numpy().data)
-    return int.from_bytes(digest.digest()[:8]) >> 1 | 1
-
-
-def epoch_order(size: int, epoch: int, seed: int, shuffle: bool) -> Tensor:
-    """The order of one pass. Replay is always shuffled: it needs blocks that are alike."""
-    if epoch == 0 and not shuffle:
-        return torch.arange(size)
-    # NumPy promises never to change RandomState's stream, so a run resumes the same after an upgrade.
-    return torch.from_numpy(np.random.RandomState([seed, epoch]).permutation(size))
+def affordable_passes(rows: int, num_weights: int, seconds: float) -> int:
+    """From a fixed model of two cores' speed, and not from the clock, so that a fit is reproducible."""
+    one_pass = rows * (2.5e-4 + 4e-10 * num_weights**2) + _BLOCKS * 3e-11 * num_weights**3
+    return max(int(seconds / one_pass), 1)
 
 
 @runtime_checkable
@@ -83,5 +69,5 @@ class ResumableRows(Protocol):
     def known_rows(self) -> tuple[Tensor, Tensor]:
         """The rows to take scales from."""
 
-    def name_rows(self, positions: Sequence[int]) -> list[str]:
-        """What the user calls the rows at these positions of the first pass."""
+    def name_position(self, position: int) -> str:
+        """What the user calls the row at this position of the first pass."""

@@ -1,12 +1,41 @@
 """Turning what users pass into checked float64 rows."""
 
-from typing import Any
+import hashlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 _LARGEST = 1e100  # Squares of larger values would overflow in the filter.
+
+
+class Rows(NamedTuple):
+    """Inputs (n, ...) and targets (n, T)."""
+
+    x: Tensor
+    y: Tensor
+
+    @property
+    def size(self) -> int:
+        return len(self.x)
+
+    def take(self, index: np.ndarray) -> "Rows":
+        rows = torch.from_numpy(index).to(self.x.device)
+        return Rows(self.x.index_select(0, rows), self.y.index_select(0, rows.to(self.y.device)))
+
+    def digest(self) -> int:
+        """A positive 63-bit fingerprint of the values."""
+        return fingerprint([(self.x.flatten(1).cpu().numpy(), self.y.cpu().numpy())])
+
+
+def fingerprint(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
+    """The same for the same rows of x and y, however they are cut into blocks."""
+    digest = hashlib.sha256()
+    for x, y in blocks:
+        digest.update(np.column_stack([x, y]).tobytes())
+    return int.from_bytes(digest.digest()[:8]) >> 1 | 1
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -21,6 +50,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
     if values.is_complex():
         raise ValueError(f"{name} must hold real numbers, not complex ones")
+    values = values.cpu() if values.is_mps else values  # Apple's GPUs have no float64.
     return (values.detach() if values.requires_grad else values).double()
 
 
@@ -29,16 +59,14 @@ def as_inputs(x: Any, shape: torch.Size | None = None) -> Tensor:
     return _as_rows(x, "x", shape)
 
 
-def as_rows(
-    x: Any, y: Any, x_shape: torch.Size | None = None, y_shape: torch.Size | None = None
-) -> tuple[Tensor, Tensor]:
+def as_rows(x: Any, y: Any, x_shape: torch.Size | None = None, y_shape: torch.Size | None = None) -> Rows:
     """Inputs as (n, ...) and targets as (n, T)."""
     x, y = _as_rows(x, "x", x_shape), _as_rows(y, "y", y_shape)
     if y.ndim > 2:
         raise ValueError(f"y must have shape (n,) or (n, targets), not {tuple(y.shape)}")
     if len(x) != len(y):
         raise ValueError(f"x has {len(x)} rows but y has {len(y)}")
-    return x, y
+    return Rows(x, y)
 
 
 def refuse_values(values: Tensor, wrong: Tensor, name: str, rule: str) -> None:

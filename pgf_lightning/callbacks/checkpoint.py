@@ -9,6 +9,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from pgf_lightning.callbacks.reporting import learner_of, run_dir
+from pgf_lightning.files import atomic_path
 
 
 class StreamCheckpoint(Checkpoint):
@@ -46,7 +47,8 @@ class StreamCheckpoint(Checkpoint):
         if trainer.fast_dev_run or not learner_of(trainer.lightning_module).rows_seen:  # type: ignore[attr-defined]
             return
         self.path = self.path or self._free_path(trainer)
-        trainer.save_checkpoint(self.path)  # Lightning writes beside the file, then renames.
+        with atomic_path(self.path) as temporary:  # Lightning's own write is not atomic across file systems.
+            trainer.save_checkpoint(temporary, weights_only=False)
         self._next_save = time.monotonic() + self.every_n_seconds
 
     def _free_path(self, trainer: Trainer) -> Path:

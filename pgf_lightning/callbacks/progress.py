@@ -1,5 +1,6 @@
 """A progress bar that keeps out of the way of fast rows."""
 
+import sys
 import time
 from typing import Any
 
@@ -11,6 +12,12 @@ class ProgressBar(TQDMProgressBar):
     """Redraws ten times a second, where Lightning's own redraws twice for every row."""
 
     _next_redraw = 0.0
+
+    @property
+    def total_train_batches(self) -> int | float:
+        """An endless stream claims the largest length there is."""
+        total = super().total_train_batches
+        return float("inf") if total >= sys.maxsize else total
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int

@@ -8,6 +8,7 @@ import torch
 
 from pgf_lightning.checkpoints.objects import describe_settings, store_module
 from pgf_lightning.learner import Learner
+from pgf_lightning.table_memory import TableMemory
 
 HEADER = "pgf_lightning"
 FORMAT_VERSION = 1
@@ -25,16 +26,20 @@ _BINDING = (
 )
 
 
-def make_header(learner: Learner) -> dict[str, Any]:
-    header = {"format": FORMAT_VERSION, "settings": describe_settings(learner.settings)}
+def make_header(learner: Learner, tables: TableMemory) -> dict[str, Any]:
+    header = {
+        "format": FORMAT_VERSION,
+        "settings": describe_settings(learner.settings),
+        "tables": tables.to_dict(),
+    }
     if learner.module is not None:
         header["network"] = store_module(learner.module)
     return header
 
 
-def check_header(checkpoint: dict[str, Any], learner: Learner) -> None:
-    """Raise unless this release reads the checkpoint, and it was made with the learner's settings."""
-    header, settings = _header(checkpoint, "this"), describe_settings(learner.settings)
+def check_settings(header: dict[str, Any], learner: Learner) -> None:
+    """Raise unless the checkpoint was made with the learner's settings."""
+    settings = describe_settings(learner.settings)
     for name in _BINDING:
         if (stored := header["settings"][name]) != settings[name]:
             raise ValueError(
@@ -50,11 +55,11 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             checkpoint = torch.load(file, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
             raise ValueError(f"{path} is damaged, or is not a pgf_lightning checkpoint") from error
-    _header(checkpoint, str(path))
+    header_of(checkpoint, str(path))
     return checkpoint
 
 
-def _header(checkpoint: Any, name: str) -> dict[str, Any]:
+def header_of(checkpoint: Any, name: str = "this") -> dict[str, Any]:
     if not isinstance(checkpoint, dict) or HEADER not in checkpoint:
         raise ValueError(f"{name} is not a pgf_lightning checkpoint")
     if (version := checkpoint[HEADER]["format"]) > FORMAT_VERSION:

@@ -22,7 +22,10 @@ def describe_settings(settings: Settings) -> dict[str, Any]:
     return {**values, "likelihood": _describe_likelihood(settings.likelihood)}
 
 
-def restore_likelihood(description: dict[str, Any]) -> Likelihood:
+def restore_likelihood(description: Any) -> Any:
+    """Names and objects pass through."""
+    if not isinstance(description, dict):
+        return description
     cls = _imported(description.get("class_path", ""), Likelihood)
     if cls is None or description.get("init_args") is None:
         raise ValueError(

@@ -13,7 +13,8 @@ _COMMANDS = {
     "fit": ("trainer_commands", "train, then report the test metrics"),
     "validate": ("trainer_commands", "score a checkpoint on the validation rows"),
     "test": ("trainer_commands", "score a checkpoint on the test rows"),
-    "predict": ("trainer_commands", "write a checkpoint's predictions to a CSV file"),
+    "predict": ("table_commands", "write a checkpoint's predictions for a table to a CSV file"),
+    "update": ("table_commands", "absorb a table's rows into a checkpoint"),
 }
 
 

@@ -22,12 +22,22 @@ from pgf_lightning.module import ProgressiveNet
 
 
 def run(command: str, options: list[str]) -> None:
+    _start(_Commands, command, options)
+
+
+def configured_datamodule(options: list[str]) -> Any:
+    """The DataModule that the options of a `test` command describe."""
+    return _start(_Unrun, "test", options).datamodule
+
+
+def _start(cli: type[LightningCLI], command: str, options: list[str]) -> LightningCLI:
     import_module("pgf_lightning.datamodules")  # So that configs can call them by their short names.
     # Lightning's banners and tips are about training by gradient.
     logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+    logging.getLogger("lightning.fabric.utilities.seed").setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", "LightningCLI's args parameter|.*LeafSpec")
     try:
-        _Commands(
+        return cli(
             ProgressiveNet,
             args=[command, *options],
             parser_class=_Parser,
@@ -66,6 +76,10 @@ class _SaveConfig(SaveConfigCallback):
 
 
 class _Commands(LightningCLI):
+    @staticmethod
+    def subcommands() -> dict[str, set[str]]:
+        return {name: skipped for name, skipped in LightningCLI.subcommands().items() if name != "predict"}
+
     @property
     def _options(self) -> Namespace:
         return self.config[str(self.config.subcommand)]
@@ -97,12 +111,12 @@ class _Commands(LightningCLI):
     def after_instantiate_classes(self) -> None:
         """A checkpoint brings its own settings. Those that the user changed are honoured or refused."""
         if path := self._options.ckpt_path:
-            stored = read_checkpoint(path)["hyper_parameters"]
-            defaults = ProgressiveNet().hparams
+            read_checkpoint(path)
+            defaults, learner = ProgressiveNet().hparams, self.model.learner
             changed = {name: value for name, value in self.model.hparams.items() if value != defaults[name]}
-            if "likelihood" in changed:
-                changed["likelihood"] = self.model.learner.likelihood
-            self.model = ProgressiveNet(**{**stored, **changed}, network=self.model.learner.module)
+            if self._options.model.likelihood is not None:
+                changed["likelihood"] = learner.likelihood
+            self.model = ProgressiveNet.load_from_checkpoint(path, "cpu", network=learner.module, **changed)
 
     def _run_subcommand(self, subcommand: str) -> None:
         try:
@@ -114,7 +128,7 @@ class _Commands(LightningCLI):
 
     def after_fit(self) -> None:
         splits = getattr(self.datamodule, "splits", None)
-        if splits and len(splits.test.x):
+        if splits and splits.test.size:
             self.trainer.test(self.model, datamodule=self.datamodule)
         else:
             for name, value in self.trainer.callback_metrics.items():
@@ -130,3 +144,8 @@ class _Commands(LightningCLI):
         for logger in self.trainer.loggers:
             if isinstance(logger, WandbLogger):
                 logger.experiment.finish()
+
+
+class _Unrun(_Commands):
+    def _run_subcommand(self, subcommand: str) -> None:
+        pass

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-_MAX_PENDING = 32
+_ROUNDING = 1e-14  # Of the variances, added with each update so that rounding leaves C positive definite.
 
 
 class Belief(NamedTuple):
@@ -32,7 +32,7 @@ class Belief(NamedTuple):
         if not self.gains.shape[0] and not self.added:
             return self.settled
         covariance = self.settled.addmm(self.gains.T, self.changes)
-        covariance.diagonal().add_(self.added)
+        covariance.diagonal().add_(self.settled.diagonal(), alpha=_ROUNDING).add_(self.added)
         return covariance
 
     def times(self, matrix: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ class Belief(NamedTuple):
         if self.gains.shape[0]:
             gains, changes = torch.cat([self.gains, gains]), torch.cat([self.changes, changes])
         belief = Belief(mean, self.settled, gains, changes, self.added)
-        return belief if gains.shape[0] < _MAX_PENDING else belief.settle()
+        return belief if gains.shape[0] < max(32, gains.shape[1] // 24) else belief.settle()
 
     def settle(self) -> "Belief":
         return Belief.of(self.mean, self.covariance)

@@ -12,12 +12,13 @@ from pgf_lightning.filter.noise import NoiseBelief
 
 SURPRISING = 5.0  # Predictive standard deviations.
 GROSS = 6.0  # Gating on surprise alone makes fits to noise-free data twelve times worse.
+_ABSURD = 20.0  # Standard deviations of the noise.
 SHIFT_RUN = 8  # This many suspect rows in a row are no accident.
 
 
 def loosen_weights(belief: Belief, prior: Prior, biases: Sequence[int], jumps: Sequence[float]) -> Belief:
-    """Free the output biases to follow `jumps`, and the rest a little, so that the shape survives."""
-    added = prior.variance * 0.01 * min(1.0, max(jump**2 for jump in jumps))
+    """Free the output biases to follow `jumps`, and the rest in proportion. The mean stays."""
+    added = prior.variance * 0.25 * min(1.0, max(jump**2 for jump in jumps))
     for index, jump in zip(biases, jumps, strict=False):
         added[index] += jump**2
     return Belief.of(belief.mean, belief.covariance + added.diag())
@@ -28,3 +29,9 @@ def loosen_noise(noise: NoiseBelief, residual: float) -> NoiseBelief:
     fresh = NoiseBelief()
     level = fresh.mean + 2 * math.log(min(1.0, abs(residual))) if residual else noise.mean
     return fresh._replace(mean=max(noise.mean, level))
+
+
+def revive_noise(noise: NoiseBelief, residual: float) -> NoiseBelief:
+    """Repeated or noise-free rows drive the noise so low that the next real one would tear the belief apart."""
+    level = 2 * math.log(residual / _ABSURD)
+    return NoiseBelief(mean=level) if level > noise.mean else noise

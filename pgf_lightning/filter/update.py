@@ -151,7 +151,7 @@ class Filter:
             y.tolist()[0], units.offset.tolist(), units.scale.tolist(), forecast[0].tolist()[0], strict=True
         )
         residuals = [(target - offset) / scale - mean for target, offset, scale, mean in columns]
-        levels, power, surprising = [], 1.0, False
+        levels, power, gated, surprising = [], 1.0, False, False
         for noise, residual, variance, unit in zip(
             state.noise, residuals, forecast[1].tolist()[0], units.spread, strict=True
         ):
@@ -162,7 +162,9 @@ class Filter:
             gross = residual > max(limit, guards.GROSS)
             surprising |= gross or (self.learns_noise and residual > limit)
             if gross and (replay is None or replay.gate):
-                power, residual = min(power, (limit / residual) ** 2), limit
+                gated, power, residual = True, min(power, (limit / residual) ** 2), limit
+            elif self.learns_noise and not replay and residual > limit:
+                noise = guards.revive_noise(noise, residual)
             if self.learns_noise and replay:
                 # The belief has seen this row before. Undo that, or the noise collapses.
                 leverage = 1 + variance / noise.typical
@@ -172,7 +174,7 @@ class Filter:
                 noise = noise.wander(1 if self.process_noise or self.forgetting else state.count + 1)
                 noise = noise.observe(residual, variance, likelihood.log_evidence)
             levels.append(noise)
-        return _Verdict(tuple(levels), residuals, power * damping, power < 1, surprising)
+        return _Verdict(tuple(levels), residuals, power * damping, gated, surprising)
 
     def _follow_shift(self, state: FilterState, jumps: list[float], units: Units) -> FilterState:
         belief = guards.loosen_weights(state.belief, state.prior, self.subspace.network.output_biases, jumps)
@@ -199,13 +201,17 @@ class Filter:
 class _Sampler:
     """Draws one row's clouds. Their orientations depend on `turn` alone, so a resumed run is identical."""
 
-    def __init__(self, subspace: Subspace, projection: Projection, x: Tensor, samples: Tensor, turn: int) -> None:
+    def __init__(
+        self, subspace: Subspace, projection: Projection, x: Tensor, samples: Tensor, turn: int
+    ) -> None:
         self.subspace, self.x, self.samples, self.turn = subspace, x, samples, turn
         self.center, self.root = projection.center[0], projection.root
 
     def first(self) -> Cloud:
         factor = reorient(torch.ones_like(self.center).diag(), self.turn)
-        return Cloud(torch.zeros_like(self.center), factor, self._outputs(self.center, reorient(self.root, self.turn)))
+        return Cloud(
+            torch.zeros_like(self.center), factor, self._outputs(self.center, reorient(self.root, self.turn))
+        )
 
     def __call__(self, shift: Tensor, factor: Tensor) -> Cloud:
         self.turn += 389

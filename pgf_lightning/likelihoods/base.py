@@ -38,6 +38,7 @@ class Likelihood:
     """Subclass this and write `distribution` for a likelihood of your own."""
 
     outputs_per_target = 1
+    classifies = False
     standardizes_targets = False  # If true, `distribution` describes targets of mean 0 and spread 1.
 
     def distribution(self, outputs: Tensor) -> Distribution:

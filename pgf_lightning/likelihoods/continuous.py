@@ -41,8 +41,8 @@ class StudentT(LocationLikelihood):
         return -0.5 * (self.df + 1) * ratios.log1p_().sum(1)
 
     def log_evidence(self, residual: float, output_variance: float, noise_variance: float) -> float:
-        # The sum of a Gaussian and a t has no closed form. A wider t has the same tails.
-        variance = output_variance + noise_variance
+        # The sum of a Gaussian and a t has no closed form. This t has its variance and its tails.
+        variance = output_variance * (self.df - 2) / self.df + noise_variance
         return -0.5 * (math.log(variance) + (self.df + 1) * math.log1p(residual**2 / (self.df * variance)))
 
     def predictive(self, summary: Summary, units: Units) -> StudentTPrediction:

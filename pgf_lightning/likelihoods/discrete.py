@@ -18,6 +18,8 @@ _MAX_LOG_RATE = 50.0  # Keeps far extrapolations finite.
 class Bernoulli(Likelihood):
     """Labels 0 and 1, from one logit for each target."""
 
+    classifies = True
+
     def check(self, y: Tensor, num_outputs: int | None) -> None:
         refuse_values(y, (y != 0) & (y != 1), "y", "a Bernoulli likelihood needs labels 0 and 1")
 
@@ -44,6 +46,7 @@ class Categorical(Likelihood):
     """
 
     num_classes: int | None = None
+    classifies = True
 
     def __post_init__(self) -> None:
         if self.num_classes is not None and self.num_classes < 2:

@@ -53,5 +53,6 @@ def align_loop_state(fit_loop: dict[str, Any], fit: Fit) -> None:
     }
     steps = {"ready": fit.absorbed, "completed": fit.absorbed}
     fit_loop["epoch_loop.manual_optimization.optim_step_progress"] = {"total": steps, "current": dict(steps)}
+    fit_loop["state_dict"].pop("combined_loader", None)
     validation = fit_loop["epoch_loop.val_loop.batch_progress"]
     validation.update(total=dict.fromkeys(epochs, 0), current=dict.fromkeys(epochs, 0), is_last_batch=False)

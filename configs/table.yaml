@@ -1,0 +1,9 @@
+# Your own table: pgf fit --config table --data.path houses.csv --data.target price
+model:
+  subspace: outputs
+data:
+  class_path: TableDataModule
+trainer:
+  max_epochs: 10
+  callbacks:
+    - class_path: pgf_lightning.callbacks.ReplayBudget

@@ -1,0 +1,182 @@
+"""The commands that take a checkpoint and a table, and need no Trainer."""
+
+import argparse
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+import yaml
+from filelock import FileLock
+
+from pgf_lightning.checkpoints import read_checkpoint
+from pgf_lightning.module import ProgressiveNet
+from pgf_lightning.notices import warn_about_rows
+from pgf_lightning.order import epoch_order
+from pgf_lightning.tables import Chunk, Encoder, Spelling, Table, frame_chunk, numeric_schema
+from pgf_lightning.tables.spool import Spool
+from pgf_lightning.tables.writing import prediction_columns, write_csv
+
+_BLOCK_ROWS = 4096
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def run(command: str, options: list[str]) -> None:
+    parser = _Parser(f"pgf {command}", allow_abbrev=False)
+    parser.add_argument("--ckpt_path", type=Path, required=True, help="the model")
+    parser.add_argument(
+        "--data.path", dest="path", type=Path, required=command != "predict", help="the table"
+    )
+    parser.add_argument(
+        "--data.na_values", dest="na_values", type=yaml.safe_load, help='further cells that mean "missing"'
+    )
+    parser.add_argument(
+        "--data.decimal",
+        dest="decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="where the cells leave it open",
+    )
+    parser.add_argument(
+        "--data.dayfirst", dest="dayfirst", type=_boolean, help="true or false, where the cells leave it open"
+    )
+    parser.add_argument("--data.delimiter", dest="delimiter", help="by default it is detected")
+    parser.add_argument("--data.encoding", dest="encoding", help="by default UTF-8")
+    parser.add_argument("--data.sheet", dest="sheet", help="by default the first")
+    if command == "predict":
+        parser.epilog = "With --config in place of --data.path, it predicts that config's test rows."
+        parser.add_argument(
+            "--output", type=Path, default=Path("predictions.csv"), help="default: %(default)s"
+        )
+        parser.add_argument(
+            "--level", type=float, default=0.9, help="the intervals' probability (default: %(default)s)"
+        )
+    else:
+        parser.add_argument("--output", type=Path, help="by default the checkpoint is replaced")
+        parser.add_argument(
+            "--data.shuffle", dest="shuffle", type=_boolean, default=False, help="true if the table is sorted"
+        )
+        parser.add_argument(
+            "--again", action="store_true", help="absorb rows even if the model has had them before"
+        )
+    arguments, others = parser.parse_known_args(options)
+    if arguments.path and others and not (len(others) == 2 and Path(others[1]).name == "table.yaml"):
+        raise ValueError(f"{command} takes its settings from the checkpoint, and does not know {others[0]}")
+    if arguments.output and arguments.path and _same_file(arguments.output, arguments.path):
+        raise ValueError("--output would overwrite the table")
+    if command == "predict":
+        _predict(arguments, others)
+    else:
+        _update(arguments)
+
+
+def _predict(arguments: argparse.Namespace, others: list[str]) -> None:
+    if _same_file(arguments.output, arguments.ckpt_path):
+        raise ValueError("--output would overwrite the checkpoint")
+    model = _load(arguments.ckpt_path)
+    if arguments.path:
+        encoder, chunks = _open(model, arguments)
+    else:
+        chunks = _test_rows(model, ["--ckpt_path", str(arguments.ckpt_path), *others])
+        encoder, chunks = _encoder_for(model, chunks, Spelling(), None)
+
+    def predicted(chunk: Chunk) -> tuple[Chunk, dict[str, np.ndarray]]:
+        prediction = model.predict(torch.from_numpy(encoder.inputs(chunk)))
+        return chunk, prediction_columns(prediction, encoder.schema.targets, arguments.level)
+
+    print(f"Wrote {write_csv(arguments.output, map(predicted, chunks)):,} predictions to {arguments.output}")
+
+
+def _update(arguments: argparse.Namespace) -> None:
+    output = arguments.output or arguments.ckpt_path
+    read_checkpoint(arguments.ckpt_path)  # Before leaving a lock file beside a wrong path.
+    with FileLock(f"{output.resolve()}.lock"):  # Or one of two updates at once would be lost.
+        model = _load(arguments.ckpt_path)
+        encoder, chunks = _open(model, arguments)
+        first = next(chunks)
+        rows, skipped = Spool.of(encoder, chain([first], chunks))
+        known = 0 if arguments.again else rows.longest_prefix(model.tables.absorbed)
+        if known == rows.size:
+            raise ValueError(
+                f"the model has already absorbed {arguments.path}. Pass --again to count its rows twice"
+            )
+        learner, size = model.learner, rows.size - known
+
+        def rows_at(positions: np.ndarray) -> np.ndarray:
+            return known + epoch_order(positions, size, 0, learner.settings.seed, arguments.shuffle)
+
+        before = learner.tally
+        for start in range(0, size, _BLOCK_ROWS):
+            learner.update(
+                *learner.checked(
+                    *rows.take(rows_at(np.arange(start, min(start + _BLOCK_ROWS, size)))), model.device
+                )
+            )
+        warn_about_rows(
+            before,
+            learner.tally,
+            lambda position: f"{first.unit} {rows.place(rows_at(np.array([position]))[0])}",
+            before.rows,
+        )
+        model.tables.remember(rows.size, rows.digest())
+        model.save(output)
+    notes = [f"{known:,} had been absorbed before"] * bool(known) + [f"{skipped:,} had no target"] * bool(
+        skipped
+    )
+    print(
+        f"Absorbed {size:,} rows{''.join(f'; {note}' for note in notes)}. {output} has now seen {model.rows_seen:,}."
+    )
+
+
+def _load(path: Path) -> ProgressiveNet:
+    read_checkpoint(path)
+    return ProgressiveNet.load_from_checkpoint(path, "cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _open(model: ProgressiveNet, arguments: argparse.Namespace) -> tuple[Encoder, Iterator[Chunk]]:
+    table = Table(arguments.path, arguments.encoding, arguments.delimiter, arguments.sheet)
+    return _encoder_for(
+        model, iter(table), Spelling.of(arguments.decimal, arguments.dayfirst, arguments.na_values), table
+    )
+
+
+def _encoder_for(
+    model: ProgressiveNet, chunks: Iterator[Chunk], spelling: Spelling, table: Table | None
+) -> tuple[Encoder, Iterator[Chunk]]:
+    first, state = next(chunks), model.learner.current
+    schema = model.tables.schema or numeric_schema(
+        first.names, state.inputs.center.numel(), len(state.targets.center)
+    )
+    return Encoder(schema, spelling).look_at(first, table.delimiter if table else None), chain(
+        [first], chunks
+    )
+
+
+def _test_rows(model: ProgressiveNet, options: list[str]) -> Iterator[Chunk]:
+    if model.tables.schema or len(options) == 2:
+        raise ValueError("predict needs --data.path")
+    from pgf_lightning.cli.trainer_commands import configured_datamodule
+
+    for x, y in configured_datamodule(options).predict_dataloader():
+        names = [
+            f"{letter}{i}" if part.shape[1] > 1 else letter
+            for letter, part in (("x", x), ("y", y))
+            for i in range(part.shape[1])
+        ]
+        yield frame_chunk(torch.cat([x, y], dim=1).numpy())._replace(names=names)
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    return first.exists() and second.exists() and first.samefile(second)
+
+
+def _boolean(text: str) -> Any:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
+    return text.lower() == "true"

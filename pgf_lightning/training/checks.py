@@ -1,0 +1,21 @@
+"""Trainer settings that would give a wrong posterior."""
+
+from lightning import Trainer
+from lightning.pytorch.utilities import rank_zero_info
+
+
+def check_trainer(trainer: Trainer) -> None:
+    if trainer.world_size > 1:
+        raise ValueError(
+            f"{type(trainer.strategy).__name__} on {trainer.world_size} devices would give each a part of "
+            "the rows, and a filter needs them all. Use Trainer(devices=1)"
+        )
+    if trainer.precision in ("16-true", "bf16-true"):
+        raise ValueError(f"precision={trainer.precision!r} would round the rows too coarsely. Leave it unset")
+
+
+def default_to_one_pass(trainer: Trainer) -> None:
+    """Before any hook runs, Lightning replaces an unset max_epochs with 1000, or with −1 under max_steps."""
+    if trainer.max_epochs in (1000, -1):
+        trainer.fit_loop.max_epochs = trainer.current_epoch + 1
+        rank_zero_info("Making one pass over the rows. For replay, set max_epochs (other than 1000 or -1).")

@@ -1,0 +1,141 @@
+"""Each fast routine against the plain dense formula."""
+
+import math
+
+import pytest
+import torch
+from helpers import random_covariance
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, stats
+from torch.testing import assert_close
+
+from pgf_lightning.filter.belief import Belief, Prior, lift, project
+from pgf_lightning.filter.forgetting import forget, swap_prior
+from pgf_lightning.filter.kalman import kalman_update
+from pgf_lightning.filter.noise import NoiseBelief
+from pgf_lightning.filter.samples import random_samples
+from pgf_lightning.filter.subspaces import ActivationSpace, WeightSpace
+from pgf_lightning.filter.update import Filter, FilterState
+from pgf_lightning.likelihoods import Gaussian, Units
+from pgf_lightning.networks import ACTIVATIONS, MLP
+
+quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+
+
+@quick
+@given(st.integers(1, 4), st.integers(0, 1000), st.integers(1, 45))
+def test_gathered_kalman_updates_equal_the_information_form(outputs, seed, rows):
+    mean, covariance = normal(9, seed=seed), random_covariance(9, seed)
+    belief, precision = Belief.of(mean, covariance), covariance.inverse()
+    information = precision @ mean
+    for row in range(rows):
+        a, y = normal(outputs, 9, seed=seed + row + 1), normal(outputs, seed=row)
+        cross = belief.times(a)
+        belief = kalman_update(belief, cross @ a.T, cross, (y - a @ belief.mean).tolist(), [0.3] * outputs)
+        precision, information = precision + a.T @ a / 0.3, information + a.T @ y / 0.3
+    assert_close(belief.covariance, precision.inverse())
+    assert_close(belief.mean, precision.inverse() @ information)
+
+
+@quick
+@given(st.integers(1, 5), st.integers(0, 1000), st.booleans())
+def test_lift_is_conditioning(size, seed, singular):
+    mean, covariance, a = normal(8, seed=seed), random_covariance(8, seed), normal(size, 8, seed=seed + 1)
+    a = torch.cat([a, a[:1]]) if singular else a
+    projection = project((a @ mean)[None], a @ covariance @ a.T, a @ covariance)
+    # Observe z with unit noise, in the whitened coordinates.
+    root, y = projection.root, normal(len(a), seed=seed + 2)
+    posterior = (torch.eye(len(a)) + root.T @ root).inverse()
+    lifted = lift(
+        Belief.of(mean, covariance), projection, posterior @ root.T @ y, posterior - torch.eye(len(a))
+    )
+    expected = (covariance.inverse() + a.T @ a).inverse()
+    assert_close(lifted.covariance, expected, atol=1e-6, rtol=1e-6)
+    assert_close(lifted.mean, mean + expected @ a.T @ y, atol=1e-6, rtol=1e-6)
+
+
+@quick
+@given(st.floats(0.01, 1.0), st.integers(0, 1000))
+def test_forgetting_blends_natural_parameters(share, seed):
+    old = Prior(normal(6, seed=seed), normal(6, seed=seed + 1).exp())
+    new = Prior(normal(6, seed=seed + 2), normal(6, seed=seed + 3).exp())
+    data_precision, data_information = random_covariance(6, seed), normal(6, seed=seed + 4)
+
+    def posterior(prior, weight):
+        covariance = (weight * data_precision + (1 / prior.variance).diag()).inverse()
+        return Belief.of(covariance @ (weight * data_information + prior.mean / prior.variance), covariance)
+
+    assert_close(forget(posterior(old, 1), old, share), posterior(old, 1 - share))
+    assert_close(swap_prior(posterior(old, 1), old, new, share), posterior(new, 1 - share))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(
+    ("hidden", "outputs", "skip"), [([], 2, False), ([4], 1, True), ([4, 3], 3, True), ([4, 3], 1, False)]
+)
+def test_mlp_matches_a_plain_forward_pass_and_autograd(activation, hidden, outputs, skip):
+    network = MLP(3, hidden, outputs, activation, skip)
+    weights, x = normal(network.num_weights), normal(5, 3, seed=1)
+
+    def plain(weights):
+        *layers, last = network.layers(weights)
+        values = x
+        for layer in layers:
+            values = getattr(torch.nn.functional, activation)(values @ layer[:, :-1].T + layer[:, -1])
+        return (torch.cat([values, x], 1) if skip else values) @ last[:, :-1].T + last[:, -1]
+
+    assert_close(
+        network.linearize(weights, x), (plain(weights), torch.autograd.functional.jacobian(plain, weights))
+    )
+    assert_close(network.evaluate(weights[None], x)[0], plain(weights).float(), atol=1e-4, rtol=1e-4)
+
+
+def test_activation_space_is_the_dense_projection():
+    network, x = MLP(3, [4, 2], 1, "tanh"), normal(1, 3)
+    mean, covariance = normal(network.num_weights, seed=1), random_covariance(network.num_weights)
+    extended = torch.cat([x[0], torch.ones(1)])
+    a = torch.block_diag(torch.kron(torch.eye(4), extended[None]), torch.eye(network.num_weights - 16))
+    space = ActivationSpace(network)
+    assert_close(
+        space.project(Belief.of(mean, covariance), x),
+        project((a @ mean)[None], a @ covariance @ a.T, a @ covariance),
+    )
+    assert_close(space.evaluate((a @ mean)[:, None], x), network.linearize(mean, x)[0])
+
+
+def test_activations_agree_with_weights():
+    network = MLP(3, [4], 1, "relu")
+    start = Belief.of(normal(21) / 2, random_covariance(21) / 4)
+    units = Units(torch.zeros(1).double(), torch.ones(1).double(), (1.0,), torch.ones(1).double())
+    results = []
+    for space in (ActivationSpace(network), WeightSpace(network)):
+        rule = Filter(space, Gaussian(), random_samples(space.dimension, 100_000).float(), learns_noise=False)
+        state = FilterState(start, None, (NoiseBelief(math.log(0.3), 0.0),))
+        for x, y in zip(normal(5, 1, 3, seed=2), normal(5, 1, 1, seed=3), strict=True):
+            state, _ = rule.update(state, x, y, units)
+        results.append(state.belief)
+    first, second = results
+    assert (first.mean - second.mean).norm() < 0.06 * (first.mean - start.mean).norm()
+    assert (first.covariance - second.covariance).norm() < 0.1 * (first.covariance - start.covariance).norm()
+
+
+@pytest.mark.parametrize(("residual", "variance"), [(0.0, 1.0), (0.3, 1.0), (1.0, 0.5), (0.6, 0.05)])
+def test_noise_update_matches_quadrature(residual, variance):
+    def integral(power):
+        def density(s):
+            return stats.norm.pdf(s, -3, variance**0.5) * stats.norm.pdf(
+                residual, 0, (0.02 + math.exp(s)) ** 0.5
+            )
+
+        return integrate.quad(lambda s: s**power * density(s), -12, 6)[0]
+
+    mean = integral(1) / integral(0)
+    expected = mean, integral(2) / integral(0) - mean**2
+    assert NoiseBelief(-3, variance).observe(residual, 0.02, Gaussian().log_evidence) == pytest.approx(
+        expected, rel=2e-3
+    )

@@ -1,0 +1,76 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import wave
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from pgf_lightning import PGFClassifier, PGFRegressor
+
+
+@parametrize_with_checks([PGFRegressor(hidden=[8], max_epochs=2), PGFClassifier(hidden=[8], max_epochs=2)])
+@pytest.mark.filterwarnings("ignore::pgf_lightning.notices.OutlierWarning")
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def frame(size):
+    x, y = wave(size)
+    table = pd.DataFrame(
+        {"a": x[:, 0], "b": x[:, 1], "kind": np.resize(["u", "u", "u", "v", "u", "w"], size)}
+    )
+    table.loc[20::25, "b"] = np.nan
+    return table, y + (table["kind"] == "v")
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 128])
+@pytest.mark.parametrize("rows", [frame, wave])
+def test_partial_fit_in_chunks_equals_one_stream(chunk, rows):
+    x, y = rows(160)
+    whole, pieces = PGFRegressor(hidden=[6]).partial_fit(x, y), PGFRegressor(hidden=[6])
+    for start in range(0, 160, chunk):
+        pieces.partial_fit(x[start : start + chunk], y[start : start + chunk])
+        pieces = pickle.loads(pickle.dumps(pieces)) if start % 49 == 0 else pieces
+    assert torch.equal(
+        pieces.learner_.current.filter.belief.covariance, whole.learner_.current.filter.belief.covariance
+    )
+    np.testing.assert_array_equal(pieces.predict(x, return_std=True), whole.predict(x, return_std=True))
+
+
+def test_dataframes_match_by_name():
+    x, y = frame(300)
+    model = PGFRegressor(hidden=[10]).fit(x, y)
+    mean, deviation = model.predict(x[["kind", "b", "a"]], return_std=True)
+    assert model.score(x, y) > 0.95
+    assert model.feature_names_in_.tolist() == ["a", "b", "kind"]
+    np.testing.assert_array_equal(mean, model.predict(x))
+    assert 0.85 < np.mean(np.abs(mean - y) < 1.645 * deviation) < 0.97
+
+
+def test_string_labels_and_unknown_ones():
+    x, y = wave(200)
+    labels = np.array(["low", "middle", "high"])[np.digitize(y, [-0.7, 0.7])]
+    model = (
+        PGFClassifier(hidden=[10])
+        .partial_fit(x[:1], labels[:1], classes=labels)
+        .partial_fit(x[1:], labels[1:])
+    )
+    before = model.predict_proba(x)
+    assert np.mean(model.predict(x) == labels) > 0.85
+    with pytest.raises(ValueError, match="'other'"):
+        model.partial_fit(x[:1], ["other"])
+    with pytest.raises(ValueError, match="infinity"):
+        model.fit(x * np.inf, labels == "low")
+    np.testing.assert_array_equal(model.predict_proba(x), before)
+    assert model.classes_.tolist() == ["high", "low", "middle"]
+
+
+def test_grid_search_over_a_pipeline():
+    grid = {"pgfregressor__hidden": [(), (8,)], "pgfregressor__max_epochs": np.array([3])}
+    search = GridSearchCV(make_pipeline(StandardScaler(), PGFRegressor()), grid, cv=2).fit(*wave(150))
+    assert search.best_params_["pgfregressor__hidden"] == (8,)
