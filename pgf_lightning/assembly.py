@@ -29,7 +29,7 @@ _SMALL_DIMENSION = 16  # Up to here samples stay float64: it costs nothing, and 
 # The gains of the fan-in prior's hidden means and variances, by (linearised, classifies). Logits range
 # further than standardised targets, and a sampled network loses more to a wide prior than a linearised one.
 _GAINS = {
-    (False, False): (1.0, 1.0),
+    (False, False): (1.0, 1.7),
     (False, True): (2.0, 20.0),
     (True, False): (1.5, 4.0),
     (True, True): (3.0, 30.0),

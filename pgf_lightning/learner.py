@@ -90,7 +90,7 @@ class Learner:
     @property
     def standardizes(self) -> bool:
         """A user's own network expects the units that it was made for."""
-        return self.module is None if self.settings.standardize is None else self.settings.standardize
+        return self.module is None if self.settings.standardize is None else bool(self.settings.standardize)
 
     @property
     def filter(self) -> Filter:
@@ -103,7 +103,7 @@ class Learner:
         targets = self.current.targets
         if self._units is None or self._units[0] is not targets:
             offset, scale = torch.zeros_like(targets.center), torch.ones_like(targets.center)
-            if self.standardizes:
+            if self.standardizes and self.settings.standardize != "range":
                 offset, scale = self.likelihood.offset_and_scale(targets.center, targets.unit)
             self._units = (
                 targets,
@@ -184,10 +184,7 @@ class Learner:
         if state and not state.warmup:
             inputs, targets = state.inputs.settle(x), state.targets.settle(y)
             if inputs is not state.inputs or targets is not state.targets:
-                noise = state.filter.noise if self.filter.learns_noise else self._first_noise(targets)
-                self.state = state._replace(
-                    inputs=inputs, targets=targets, filter=state.filter._replace(noise=noise)
-                )
+                self._rescale(inputs, targets)
             if state.tally.rows.bit_count() == 1 and self._learns_prior:
                 self._regrow_prior()
             return self._filter_row(x, y)
@@ -203,6 +200,18 @@ class Learner:
             info = self._filter_row(x, y)
         self.state = self.current._replace(warmup=(all_x, all_y) if len(all_x) < WARMUP_ROWS else None)
         return info
+
+    def _rescale(self, inputs: Scale, targets: Scale) -> None:
+        state = self.current
+        filter_state = (
+            state.filter
+            if self.filter.learns_noise
+            else state.filter._replace(noise=self._first_noise(targets))
+        )
+        if targets.spread.count_nonzero() > state.targets.spread.count_nonzero():
+            # The first change in a target is a shift by itself, and need not wait for a run.
+            filter_state = filter_state._replace(surprises=guards.SHIFT_RUN)
+        self.state = state._replace(inputs=inputs, targets=targets, filter=filter_state)
 
     def _outgrown(self, x: Tensor, all_y: Tensor) -> bool:
         """Whether the latest warm-up row brings a new class, or the first change in a column."""
@@ -278,7 +287,8 @@ class Learner:
 
     def _start_over(self, x: Tensor, y: Tensor, absorb: int) -> None:
         """Go back to the prior, with scales from rows x and y, and absorb the first `absorb` of them."""
-        inputs, targets, wanted = Scale.of(x), Scale.of(y), self.likelihood.num_outputs(y)
+        inputs = Scale.of_range(x) if self.settings.standardize == "range" else Scale.of(x)
+        targets, wanted = Scale.of(y), self.likelihood.num_outputs(y)
         subspace = self._filter_for(inputs, wanted).subspace
         num_outputs = subspace.network.num_outputs
         if not self.likelihood.accepts(num_outputs, y):

@@ -61,6 +61,7 @@ class ProgressiveNet(LightningModule):
         prior_variance: One prior variance for every weight, in place of the usual ones.
         learn_prior: Whether replay also learns how much each input and layer matters.
         standardize: Whether to scale inputs and targets. By default only for the built-in MLP.
+            `range` is the paper's scaling: inputs to [−1, 1], and targets as they are.
         process_noise: Variance added to every weight after each row, to follow drift.
         forgetting: The share of all that was learnt to forget after each row, to follow drift.
         seed: Sets the prior's means and the samples' orientations.
@@ -82,7 +83,7 @@ class ProgressiveNet(LightningModule):
         prior: str = "fan_in",
         prior_variance: float | None = None,
         learn_prior: bool = True,
-        standardize: bool | None = None,
+        standardize: bool | str | None = None,
         process_noise: float = 0.0,
         forgetting: float = 0.0,
         seed: int = 0,

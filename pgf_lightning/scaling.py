@@ -36,6 +36,12 @@ class Scale(NamedTuple):
             bool(spread.all()),
         )
 
+    @classmethod
+    def of_range(cls, rows: Tensor) -> "Scale":
+        """Maps each column to [−1, 1]."""
+        low, high = rows.aminmax(dim=0)
+        return cls.of(rows)._replace(center=(low + high) / 2, spread=(high - low) / 2)
+
     def standardize(self, rows: Tensor) -> Tensor:
         # Where the spread is 0, any other value counts as one unit away, as it would once absorbed.
         scaled = (rows - self.center).div_(self.spread)

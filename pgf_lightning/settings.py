@@ -30,7 +30,7 @@ class Settings:
     prior: str = "fan_in"
     prior_variance: float | None = None
     learn_prior: bool = True
-    standardize: bool | None = None
+    standardize: bool | str | None = None
     process_noise: float = 0.0
     forgetting: float = 0.0
     seed: int = 0
@@ -51,7 +51,7 @@ class Settings:
         check_choice("subspace", self.subspace, ["auto", "activations", "outputs", "weights"])
         check_choice("sampler", self.sampler, ["lcd", "random"])
         check_choice("prior", self.prior, ["fan_in", "unit"])
-        check_choice("standardize", self.standardize, [True, False, None])
+        check_choice("standardize", self.standardize, [True, False, "range", None])
         check_choice("learn_prior", self.learn_prior, [True, False])
         check_range("process_noise", self.process_noise, "[", 0, math.inf, ")")
         check_range("forgetting", self.forgetting, "[", 0, 1, ")")

@@ -209,7 +209,7 @@ def test_wandb_holds_what_tensorboard_holds(tmp_path):
     tags = set(events.Tags()["scalars"]) - {"hp_metric"}
     assert {"stream/rmse", "filter/noise_sd", "covariance/trace", "val/uce", "test/nll"} <= tags
     for tag in tags:
-        logged = [(row["trainer/global_step"], row[tag]) for row in history if tag in row]
+        logged = [(row["trainer/global_step"], float(row[tag])) for row in history if tag in row]
         torch.testing.assert_close(
             logged, [(event.step, event.value) for event in events.Scalars(tag)], rtol=1e-6, atol=0
         )

@@ -65,7 +65,7 @@ def test_string_labels_and_unknown_ones():
     with pytest.raises(ValueError, match="'other'"):
         model.partial_fit(x[:1], ["other"])
     with pytest.raises(ValueError, match="infinity"):
-        model.fit(x * np.inf, labels == "low")
+        model.fit(np.abs(x) * np.inf, labels == "low")
     np.testing.assert_array_equal(model.predict_proba(x), before)
     assert model.classes_.tolist() == ["high", "low", "middle"]
 

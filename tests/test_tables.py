@@ -246,7 +246,7 @@ def test_an_endless_stream_loses_no_row_between_fits():
         ("tables/AirQualityUCI.csv", "CO(GT)", {}, 9357, 14),
         ("tables/AirQualityUCI.csv", "CO(GT)", {"na_values": -200}, 7674, 14),
         ("streams/bike_hour.csv", "cnt", {"ignore": ["casual", "registered"]}, 17379, 14),
-        ("streams/elec.csv", "class", {}, 45312, 8),
+        ("streams/elec.csv", "class", {}, 45312, 6),
     ],
 )
 def test_real_files(name, target, options, rows, inputs):

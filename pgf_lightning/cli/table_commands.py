@@ -83,7 +83,7 @@ def _predict(arguments: argparse.Namespace, others: list[str]) -> None:
     if arguments.path:
         encoder, chunks = _open(model, arguments)
     else:
-        chunks = _test_rows(model, ["--ckpt_path", str(arguments.ckpt_path), *others])
+        chunks = _test_rows(model, [*others, "--ckpt_path", str(arguments.ckpt_path)])
         encoder, chunks = _encoder_for(model, chunks, Spelling(), None)
 
     def predicted(chunk: Chunk) -> tuple[Chunk, dict[str, np.ndarray]]:

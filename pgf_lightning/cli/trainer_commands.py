@@ -19,6 +19,7 @@ from pgf_lightning.callbacks import Figures, StreamCheckpoint
 from pgf_lightning.callbacks.reporting import run_dir
 from pgf_lightning.checkpoints import read_checkpoint
 from pgf_lightning.module import ProgressiveNet
+from pgf_lightning.training import check_trainer
 
 
 def run(command: str, options: list[str]) -> None:
@@ -36,6 +37,7 @@ def _start(cli: type[LightningCLI], command: str, options: list[str]) -> Lightni
     logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
     logging.getLogger("lightning.fabric.utilities.seed").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", "LightningCLI's args parameter|.*LeafSpec")
+    warnings.filterwarnings("ignore", category=DeprecationWarning)  # Of what Lightning calls in jsonargparse.
     try:
         return cli(
             ProgressiveNet,
@@ -110,6 +112,7 @@ class _Commands(LightningCLI):
 
     def after_instantiate_classes(self) -> None:
         """A checkpoint brings its own settings. Those that the user changed are honoured or refused."""
+        check_trainer(self.trainer)  # Before Lightning starts a process for each device.
         if path := self._options.ckpt_path:
             read_checkpoint(path)
             defaults, learner = ProgressiveNet().hparams, self.model.learner

@@ -35,6 +35,10 @@ class NoiseBelief(NamedTuple):
         """E[eˢ]: the noise variance that predictions use."""
         return math.exp(self.mean + self.variance / 2)
 
+    @property
+    def collapsed(self) -> bool:
+        return self.mean < _FLOOR + 1
+
     def wander(self, rows: int, weight: float = 1.0) -> "NoiseBelief":
         """Loosen the belief, so that it remembers a fixed share of `rows` rows."""
         return NoiseBelief(self.mean, self.variance + _WANDER * min(1.0, weight * (_WANDER_ROWS / rows) ** 2))

@@ -101,8 +101,15 @@ class Filter:
         belief, forecast, verdict, steps = step(state, x, y, units, replay)
         info = UpdateInfo(forecast, y, units, state.noise, steps, verdict.gated, replay is not None)
         surprises = state.surprises + 1 if verdict.surprising and not replay else 0
+        # A belief that has learnt "no noise at all" is refuted by a single row.
+        shifted = (
+            surprises
+            and not verdict.gated
+            and self.learns_noise
+            and any(level.collapsed for level in state.noise)
+        )
         state = FilterState(belief, state.prior, verdict.noise, state.count + 1, surprises)
-        if surprises == guards.SHIFT_RUN:
+        if shifted or surprises >= guards.SHIFT_RUN:
             state = self._follow_shift(state, verdict.residuals, units)
         return state if replay else self._drift(state), info
 

@@ -1,0 +1,19 @@
+"""Each experiment takes a `Runner`, saves its figures, and returns its tables as Markdown."""
+
+from . import figures, quality, streams, uci
+
+EXPERIMENTS = {
+    "fig2": figures.cubic,
+    "fig3": figures.moons,
+    "fig4": figures.scarce_cubic,
+    "fig5": figures.scarce_moons,
+    "fig6": figures.sample_sets,
+    "table1": uci.table_one,
+    "exact": uci.exact_settings,
+    "standard": uci.standard,
+    "small_data": quality.small_data,
+    "classes": quality.classes,
+    "likelihoods": quality.likelihoods,
+    "streams": streams.streams,
+    "tables": streams.tables,
+}
