@@ -86,7 +86,7 @@ def scarce_cubic(runner: Runner) -> str:
 
 
 def moons_run(method: str, rows: int, seed: int) -> dict[str, float]:
-    data = MoonsDataModule(num_train=rows, num_test=TEST_ROWS, seed=seed)
+    data = MoonsDataModule(num_train=rows, num_test=5 * TEST_ROWS, seed=seed)
     return score(fit(method, data, seed, **config("moons")["model"])[0], *data.splits.test)
 
 
