@@ -80,9 +80,7 @@ def check_fractions(val_fraction: float, test_fraction: float) -> None:
     check_range("val_fraction + test_fraction", val_fraction + test_fraction, "[", 0, 1, ")")
 
 
-def split_of(
-    rows: np.ndarray, size: int, val_fraction: float, test_fraction: float, seed: int | None
-) -> np.ndarray:
+def split_of(rows: np.ndarray, size: int, val_fraction: float, test_fraction: float, seed: int | None) -> np.ndarray:
     """For each of these rows 0 (train), 1 (val) or 2 (test). Without a seed the last rows are held out."""
     num_val, num_test = round(val_fraction * size), round(test_fraction * size)
     num_train = max(size - num_val - num_test, 1)

@@ -25,9 +25,7 @@ class _GeneratedDataModule(StreamDataModule):
         raise NotImplementedError
 
     def make_splits(self) -> Splits:
-        return Splits(
-            self._draw(self.num_train, 0), self._draw(self.num_test, 1), self._draw(self.num_test, 2)
-        )
+        return Splits(self._draw(self.num_train, 0), self._draw(self.num_test, 1), self._draw(self.num_test, 2))
 
     def _draw(self, size: int, part: int) -> Rows:
         return as_rows(*self.generate(size, np.random.RandomState([self.seed, part, 1])))
@@ -105,12 +103,8 @@ class MoonsDataModule(_GeneratedDataModule):
 
     def make_splits(self) -> Splits:
         first, val, test = super().make_splits()
-        turns = [
-            self.rotate(self._draw(self.rows_per_rotation, 2 + n), n) for n in range(1, self.rotations + 1)
-        ]
-        return Splits(
-            Rows(*map(torch.cat, zip(first, *turns, strict=True))), val, self.rotate(test, self.rotations)
-        )
+        turns = [self.rotate(self._draw(self.rows_per_rotation, 2 + n), n) for n in range(1, self.rotations + 1)]
+        return Splits(Rows(*map(torch.cat, zip(first, *turns, strict=True))), val, self.rotate(test, self.rotations))
 
     def train_dataloader(self) -> Any:
         self._stream = super().train_dataloader()
@@ -121,8 +115,4 @@ class MoonsDataModule(_GeneratedDataModule):
 
     def _rotations_so_far(self) -> int:
         epoch, position = self._stream.cursor() if self._stream else (1, 0)
-        return (
-            self.rotations
-            if epoch
-            else max(0, math.ceil((position - self.num_train) / self.rows_per_rotation))
-        )
+        return self.rotations if epoch else max(0, math.ceil((position - self.num_train) / self.rows_per_rotation))

@@ -99,10 +99,7 @@ class TableDataModule(StreamDataModule):
             for part, spool in enumerate(splits):
                 spool.append(Labelled(*(values[parts == part] for values in block)))
         counts = [f"{spool.size:,} {name}" for name, spool in splits._asdict().items() if spool.size]
-        print(
-            f"Rows: {', '.join(counts)}"
-            + (f", and {skipped:,} skipped for want of a target" if skipped else "")
-        )
+        print(f"Rows: {', '.join(counts)}" + (f", and {skipped:,} skipped for want of a target" if skipped else ""))
         return splits
 
     def name_row(self, index: int) -> str:
@@ -119,9 +116,7 @@ class TableDataModule(StreamDataModule):
                 first.append(chunk)
                 if self._model_schema() or sum(part.size for part in first) >= WARMUP_ROWS:
                     break
-            self._live = _LiveRows(
-                self._encoder(Chunk.join(first).take(slice(WARMUP_ROWS))), chain(first, chunks)
-            )
+            self._live = _LiveRows(self._encoder(Chunk.join(first).take(slice(WARMUP_ROWS))), chain(first, chunks))
         return self._live
 
     def _model(self) -> Any:

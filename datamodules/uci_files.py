@@ -140,7 +140,5 @@ def _from_cache(source: Source) -> bytes:
 
 def _verified(content: bytes, source: Source, origin: str) -> bytes:
     if hashlib.sha256(content).hexdigest() != source.sha256:
-        raise ValueError(
-            f"{origin} is not the original {source.filename}: its SHA-256 should be {source.sha256}"
-        )
+        raise ValueError(f"{origin} is not the original {source.filename}: its SHA-256 should be {source.sha256}")
     return content

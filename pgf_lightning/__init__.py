@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pgf_lightning.active.two_part import TwoPartNet
     from pgf_lightning.estimators import PGFClassifier, PGFRegressor
     from pgf_lightning.likelihoods import Likelihood
     from pgf_lightning.module import ProgressiveNet
 
-__all__ = ["Likelihood", "PGFClassifier", "PGFRegressor", "ProgressiveNet"]
+__all__ = ["Likelihood", "PGFClassifier", "PGFRegressor", "ProgressiveNet", "TwoPartNet"]
 
 # Loaded on first use: torch and Lightning take seconds to import, and `pgf --help` needs neither.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "PGFClassifier": "estimators",
     "PGFRegressor": "estimators",
     "ProgressiveNet": "module",
+    "TwoPartNet": "active.two_part",
 }
 
 # In a checkout, the configs and datamodules subpackages lie beside this folder.

@@ -19,9 +19,7 @@ from pgf_lightning.settings import Settings
 
 MAX_WEIGHTS = 20_000
 MAX_SAMPLED_DIMENSION = 2_000
-_COMFORTABLE_WEIGHTS = (
-    3_000  # The default layer narrows to stay near this. A row's cost grows with its square.
-)
+_COMFORTABLE_WEIGHTS = 3_000  # The default layer narrows to stay near this. A row's cost grows with its square.
 _COVARIANCE_COPIES = 5  # Held at once while replaying.
 _AFFORDABLE_DIMENSION = 256  # `auto` samples activations up to here. The cost grows with its cube.
 _SMALL_DIMENSION = 16  # Up to here samples stay float64: it costs nothing, and resolves tiny variances.
@@ -64,15 +62,17 @@ def build_prior(settings: Settings, subspace: Subspace, constant: Tensor) -> Pri
         prior = module_prior(network, 10.0 if classifies else 1.0)
     else:
         assert isinstance(network, MLP)
+        if settings.prior == "dropconnect":
+            raise ValueError('prior="dropconnect" needs trained weights. Pass them as network=')
         if settings.prior == "unit":
             prior = unit_prior(network, settings.seed)
         else:
-            prior = fan_in_prior(
-                network, *_GAINS[isinstance(subspace, OutputSpace), classifies], settings.seed
-            )
+            prior = fan_in_prior(network, *_GAINS[isinstance(subspace, OutputSpace), classifies], settings.seed)
         if settings.standardize is not False:
             network.layers(prior.mean)[0][:, :-1][:, constant.cpu()] = 0
-    if settings.prior_variance is not None:
+    if settings.prior == "dropconnect":
+        prior = Prior(prior.mean, (settings.prior_variance or 1.0) * prior.mean.square().clamp(min=1e-12))
+    elif settings.prior_variance is not None:
         prior = Prior(prior.mean, torch.full_like(prior.variance, settings.prior_variance))
     return Prior(prior.mean.to(constant.device), prior.variance.to(constant.device))
 
@@ -110,9 +110,7 @@ def _mlp_subspace(settings: Settings, example: Tensor, num_outputs: int) -> Subs
 
 
 def _module_subspace(settings: Settings, module: nn.Module, example: Tensor) -> Subspace:
-    _check_size(
-        sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad), example.device
-    )
+    _check_size(sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad), example.device)
     network = ModuleNetwork(module.to(example.device), example)
     if settings.subspace == "weights":
         return WeightSpace(network)
@@ -141,7 +139,8 @@ def _samples(settings: Settings, subspace: Subspace) -> Tensor:
     count = settings.num_samples or min(256 * math.ceil(per_dimension * dimension / 256), 25_000)
     if count < 2 * dimension + 2:
         raise ValueError(
-            f"num_samples={count} cannot span {dimension} dimensions. Use at least {2 * dimension + 2}, and preferably {per_dimension * dimension}"
+            f"num_samples={count} cannot span {dimension} dimensions. "
+            f"Use at least {2 * dimension + 2}, and preferably {per_dimension * dimension}"
         )
     count += count % 2
     half = (

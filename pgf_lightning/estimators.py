@@ -91,9 +91,7 @@ class _Estimator(BaseEstimator):
     def predict_distribution(self, X: Any) -> Prediction:
         """The whole predictive distribution, as `ProgressiveNet.predict` gives it."""
         check_is_fitted(self, "learner_")
-        return Posterior(self.learner_).predict(
-            Encoder(self._encoder.schema).inputs(self._cells(X, None, reset=False))
-        )
+        return Posterior(self.learner_).predict(Encoder(self._encoder.schema).inputs(self._cells(X, None, reset=False)))
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -129,9 +127,7 @@ class _Estimator(BaseEstimator):
         """A DataFrame's columns match by name, and an array's by position."""
         if not isinstance(x, pd.DataFrame):
             is_text = (
-                np.asarray(x).dtype.kind in "OUS"
-                and np.ndim(x) == 2
-                and any(isinstance(c, str) for c in np.ravel(x))
+                np.asarray(x).dtype.kind in "OUS" and np.ndim(x) == 2 and any(isinstance(c, str) for c in np.ravel(x))
             )
             x = validate_data(
                 self,
@@ -255,13 +251,9 @@ class PGFClassifier(ClassifierMixin, _Estimator):
                     raise ValueError("classes must be passed on the first call to partial_fit")
                 self.classes_ = self._classes(classes)
             elif classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
-                raise ValueError(
-                    f"classes={classes!r} is not the same as on the first call: {self.classes_!r}"
-                )
+                raise ValueError(f"classes={classes!r} is not the same as on the first call: {self.classes_!r}")
             if len(unknown := np.setdiff1d(y, self.classes_)):
-                raise ValueError(
-                    f"the labels {unknown.tolist()} are not among the classes {self.classes_.tolist()}"
-                )
+                raise ValueError(f"the labels {unknown.tolist()} are not among the classes {self.classes_.tolist()}")
             self._partial_fit(X, np.searchsorted(self.classes_, y))
         return self
 

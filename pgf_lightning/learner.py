@@ -115,6 +115,12 @@ class Learner:
     def predictive_units(self) -> Units:
         return self.units.with_noise([level.expected for level in self.current.filter.noise])
 
+    def fork(self) -> "Learner":
+        """A learner that shares every tensor with this one, and goes its own way from here."""
+        twin = Learner(self.settings, self.module)
+        vars(twin).update(vars(self))
+        return twin
+
     def checked(self, x: Any, y: Any, device: torch.device) -> Rows:
         """Rows that fit this model, on `device`."""
         state = self.state
@@ -204,9 +210,7 @@ class Learner:
     def _rescale(self, inputs: Scale, targets: Scale) -> None:
         state = self.current
         filter_state = (
-            state.filter
-            if self.filter.learns_noise
-            else state.filter._replace(noise=self._first_noise(targets))
+            state.filter if self.filter.learns_noise else state.filter._replace(noise=self._first_noise(targets))
         )
         if targets.spread.count_nonzero() > state.targets.spread.count_nonzero():
             # The first change in a target is a shift by itself, and need not wait for a run.
@@ -218,10 +222,7 @@ class Learner:
         state = self.current
         if self._can_grow and self.likelihood.num_outputs(all_y) != state.num_outputs:
             return True
-        return (
-            state.inputs.settle(x) is not state.inputs
-            or state.targets.settle(all_y[-1:]) is not state.targets
-        )
+        return state.inputs.settle(x) is not state.inputs or state.targets.settle(all_y[-1:]) is not state.targets
 
     def _filter_row(self, x: Tensor, y: Tensor) -> UpdateInfo | None:
         state = self.current
@@ -311,15 +312,12 @@ class Learner:
         if not isinstance(self.likelihood, LocationLikelihood):
             return ()
         if known is None:
-            return (NoiseBelief() if self.likelihood.has_noise_level else NoiseBelief(variance=0.0),) * len(
-                units
-            )
+            return (NoiseBelief() if self.likelihood.has_noise_level else NoiseBelief(variance=0.0),) * len(units)
         variances = known if isinstance(known, list) else [known] * len(units)
         if len(variances) != len(units):
             raise ValueError(f"noise_variance has {len(variances)} entries, but y has {len(units)} columns")
         return tuple(
-            NoiseBelief(math.log(v) - 2 * math.log(unit), 0.0)
-            for v, unit in zip(variances, units, strict=True)
+            NoiseBelief(math.log(v) - 2 * math.log(unit), 0.0) for v, unit in zip(variances, units, strict=True)
         )
 
     def _inputs_and_remoteness(self, x: Tensor) -> tuple[Tensor, bool]:

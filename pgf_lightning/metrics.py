@@ -100,14 +100,10 @@ class UCE(Metric):
     keys: list[Tensor]
     gaps: list[Tensor]
 
-    def __init__(
-        self, num_bins: int = 10, bin_by: Literal["variance", "input"] = "variance", **kwargs: Any
-    ) -> None:
+    def __init__(self, num_bins: int = 10, bin_by: Literal["variance", "input"] = "variance", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if num_bins < 1 or bin_by not in ("variance", "input"):
-            raise ValueError(
-                f"UCE needs num_bins ≥ 1 and bin_by 'variance' or 'input', not {num_bins} and {bin_by!r}"
-            )
+            raise ValueError(f"UCE needs num_bins ≥ 1 and bin_by 'variance' or 'input', not {num_bins} and {bin_by!r}")
         self.num_bins, self.bin_by = num_bins, bin_by
         self.add_state("keys", [], dist_reduce_fx="cat")
         self.add_state("gaps", [], dist_reduce_fx="cat")

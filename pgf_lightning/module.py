@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.distributions import MultivariateNormal
 
 from pgf_lightning import callbacks, checkpoints
+from pgf_lightning.active import selection
 from pgf_lightning.callbacks.reporting import report
 from pgf_lightning.files import atomic_write
 from pgf_lightning.filter.belief import Belief
@@ -57,7 +58,8 @@ class ProgressiveNet(LightningModule):
         sampler: lcd or random.
         step_size: A fixed share of the likelihood for each progression step. By default it adapts.
         max_steps_per_row: A row that needs more steps is absorbed in part, and reported.
-        prior: For the built-in MLP: fan_in, or unit for the paper's.
+        prior: fan_in; unit, the paper's, for the built-in MLP; or dropconnect, for a trained `network`, which
+            gives each weight θ the variance `prior_variance` · θ².
         prior_variance: One prior variance for every weight, in place of the usual ones.
         learn_prior: Whether replay also learns how much each input and layer matters.
         standardize: Whether to scale inputs and targets. By default only for the built-in MLP.
@@ -130,9 +132,7 @@ class ProgressiveNet(LightningModule):
         x, y, name_row = self.tables.labelled(x, y)
         learner = self._learner_on_device()
         if self._trainer is not None and self._trainer.training:
-            raise RuntimeError(
-                "update() cannot be called during Trainer.fit, whose replay would forget the rows"
-            )
+            raise RuntimeError("update() cannot be called during Trainer.fit, whose replay would forget the rows")
         before = learner.tally
         learner.update(*learner.checked(x, y, self._filter_device))
         warn_about_rows(before, learner.tally, name_row, before.rows)
@@ -156,10 +156,40 @@ class ProgressiveNet(LightningModule):
         """
         return self.posterior.joint(self.tables.inputs(x), noise)
 
-    def sample_functions(self, count: int = 1, *, seed: int | None = None) -> Callable[[Any], Tensor]:
-        """Draw plausible functions. The result maps rows x to their expected targets, (count, n, ...)."""
-        functions = self.posterior.sample_functions(count, seed)
+    def sample_functions(
+        self, count: int = 1, *, seed: int | None = None, balanced: bool = False
+    ) -> Callable[[Any], Tensor]:
+        """Draw plausible functions. The result maps rows x to their expected targets, (count, n, ...).
+
+        `balanced` functions are not independent, but averages over them are far more exact.
+        """
+        functions = self.posterior.sample_functions(count, seed, balanced)
         return lambda x: functions(self.tables.inputs(x))
+
+    def condition(self, x: Any, y: Any = None) -> "ProgressiveNet":
+        """A new model that has seen these rows too. It shares this one's tensors, and leaves it unchanged."""
+        twin = copy.copy(self)
+        twin.learner, twin.tables = self.learner.fork(), copy.copy(self.tables)
+        twin.update(x, y)
+        return twin
+
+    def query(
+        self, context: Any, n: int = 1, *, method: str = "expected", targets: Any = None, seed: int = 0
+    ) -> Tensor:
+        """The indices of the n rows of `context` that are most worth labelling, the best first.
+
+        Args:
+            context: Unlabelled rows.
+            n: How many to choose. They are chosen as a set, and are never near copies of each other.
+            method: `expected` gain in accuracy (for regression, fall in variance), `epig`, `bald` or `random`.
+            targets: The rows on which predictions should improve. By default the context.
+            seed: Sets the samples that the look-ahead uses.
+        """
+        return selection.query(self, self.tables.inputs(context), n, method, self.tables.inputs(targets), seed)
+
+    def query_scores(self, context: Any, *, method: str = "expected", targets: Any = None, seed: int = 0) -> Tensor:
+        """What each row's label would be worth by itself. The arguments are those of `query`."""
+        return selection.query_scores(self, self.tables.inputs(context), method, self.tables.inputs(targets), seed)
 
     def save(self, path: str | Path) -> None:
         """Write a checkpoint for `load_from_checkpoint`, atomically."""
@@ -238,9 +268,7 @@ class ProgressiveNet(LightningModule):
 
     # Held-out rows.
 
-    def validation_step(
-        self, batch: Any, batch_idx: int, dataloader_idx: int = 0
-    ) -> dict[str, Tensor] | None:
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor] | None:
         if self.trainer.sanity_checking and self.learner.state is None:
             return None
         x, y = checked_batch(self._learner_on_device(), batch, batch_idx, self._filter_device)
@@ -288,16 +316,10 @@ class ProgressiveNet(LightningModule):
             self.learner = Learner(self.learner.settings, checkpoints.restore_module(header["network"]))
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination.update(
-            {prefix + name: tensor for name, tensor in checkpoints.to_tensors(self.learner).items()}
-        )
+        destination.update({prefix + name: tensor for name, tensor in checkpoints.to_tensors(self.learner).items()})
 
     def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *_: Any) -> None:
-        own = {
-            name.removeprefix(prefix): tensor
-            for name, tensor in state_dict.items()
-            if name.startswith(prefix)
-        }
+        own = {name.removeprefix(prefix): tensor for name, tensor in state_dict.items() if name.startswith(prefix)}
         self.learner = checkpoints.from_tensors(own, self.learner)
 
     def __getstate__(self) -> dict[str, Any]:

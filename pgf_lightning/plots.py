@@ -40,9 +40,7 @@ def draw_band(axes: Axes, predict: Predict, x: Tensor, y: Tensor) -> None:
     mean, reach = prediction.mean.cpu(), 1.96 * prediction.epistemic_variance.sqrt().cpu()
     lower, upper = (bound.cpu() for bound in prediction.interval(0.95))
     axes.fill_between(grid, lower, upper, color="C0", alpha=0.2, linewidth=0, label="95 % of targets")
-    axes.fill_between(
-        grid, mean - reach, mean + reach, color="C0", alpha=0.4, linewidth=0, label="95 % of the mean"
-    )
+    axes.fill_between(grid, mean - reach, mean + reach, color="C0", alpha=0.4, linewidth=0, label="95 % of the mean")
     axes.plot(grid, mean, color="C0", label="mean")
     axes.scatter(x.cpu(), y.cpu(), s=5, color="black", alpha=0.6, linewidths=0, label="held-out rows")
     axes.set(xlabel="x", ylabel="y")
@@ -76,9 +74,7 @@ def calibration(prediction: Prediction, y: Tensor) -> Figure:
     if isinstance(prediction, ClassPrediction):
         confidence, right = prediction.log_prob(prediction.mode).exp(), (prediction.mode == y).double()
         bins = (confidence * 10).long().clamp(max=9)
-        points = [
-            (confidence[bins == b].mean().item(), right[bins == b].mean().item()) for b in bins.unique()
-        ]
+        points = [(confidence[bins == b].mean().item(), right[bins == b].mean().item()) for b in bins.unique()]
         axes.set(xlabel="Confidence", ylabel="Accuracy")
     else:
         points = []
@@ -96,9 +92,7 @@ def predicted_vs_observed(prediction: Prediction, y: Tensor) -> Figure:
     columns = [v.reshape(len(y), -1).T.cpu() for v in (y, prediction.mean, *prediction.interval(0.9))]
     count = min(len(columns[0]), 4)
     figure = _figure(width=4.5 * count)
-    for axes, observed, mean, lower, upper in zip(
-        figure.subplots(1, count, squeeze=False)[0], *columns, strict=False
-    ):
+    for axes, observed, mean, lower, upper in zip(figure.subplots(1, count, squeeze=False)[0], *columns, strict=False):
         axes.axline((observed[0].item(),) * 2, slope=1, color="grey", linestyle="--", linewidth=1)
         axes.vlines(observed, lower, upper, alpha=0.3)
         axes.scatter(observed, mean, s=8)

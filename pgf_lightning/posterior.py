@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.distributions import MultivariateNormal
 
 from pgf_lightning.filter.belief import matrix_root
+from pgf_lightning.filter.samples import spread, whiten
 from pgf_lightning.learner import Learner
 from pgf_lightning.precision import full_precision
 from pgf_lightning.predictions import GaussianPrediction, Prediction
@@ -48,9 +49,7 @@ class Posterior:
             )
         with full_precision(self.belief.mean.device):
             mean, covariance = self.subspace.joint(self.belief, self._scaled(rows))
-        offset, scale = (
-            part.expand(len(rows), self.state.num_outputs) for part in self.likelihood.latent(self.units)
-        )
+        offset, scale = (part.expand(len(rows), self.state.num_outputs) for part in self.likelihood.latent(self.units))
         mean, scale = offset.flatten() + scale.flatten() * mean, scale.flatten()
         covariance = (covariance + covariance.T) * scale.outer(scale / 2)
         if noise:
@@ -67,21 +66,25 @@ class Posterior:
         covariance.diagonal().mul_(1 + 1e-9).clamp_(min=1e-300)
         return MultivariateNormal(mean, covariance, validate_args=False)
 
-    def sample_functions(self, count: int, seed: int | None) -> Callable[[Any], Tensor]:
+    def sample_functions(self, count: int, seed: int | None, balanced: bool = False) -> Callable[[Any], Tensor]:
         if count < 1:
             raise ValueError(f"count must be at least 1, not {count}")
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         mean = self.belief.mean
-        draws = torch.randn(count, len(mean), generator=generator, dtype=mean.dtype).to(mean.device)
-        weights = mean + draws @ matrix_root(self.belief.covariance).T
+        draws = torch.randn(len(mean), -(-count // (1 + balanced)), generator=generator, dtype=mean.dtype).to(
+            mean.device
+        )
+        root = matrix_root(self.belief.covariance)
+        if balanced:
+            weights = spread(mean, root, whiten(draws) if draws.shape[1] > len(mean) else draws).T[:count].contiguous()
+        else:
+            weights = mean + (root @ draws).T
 
         @torch.no_grad()
         def functions(x: Any) -> Tensor:
-            chunks = self._chunks(x, count * self.subspace.network.width)
+            chunks = self._chunks(x, count * self.subspace.values_per_function)
             with full_precision(mean.device):
-                outputs = torch.cat(
-                    [self.subspace.functions(self.belief, weights, chunk) for chunk in chunks], dim=1
-                )
+                outputs = torch.cat([self.subspace.functions(self.belief, weights, chunk) for chunk in chunks], dim=1)
             return self.likelihood.mean(outputs, self.units).squeeze(2)
 
         return functions

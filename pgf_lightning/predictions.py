@@ -41,10 +41,7 @@ class Prediction(Distribution):
         """Targets as a tensor that matches the rows. A column (n, 1) never broadcasts to (n, n)."""
         y = as_tensor(y, "y").to(self.epistemic_variance.device)
         y = y.squeeze(1) if y.shape == (*self.batch_shape, 1) and y.ndim == 2 else y
-        if any(
-            given not in (1, wanted)
-            for given, wanted in zip(y.shape[::-1], self.batch_shape[::-1], strict=False)
-        ):
+        if any(given not in (1, wanted) for given, wanted in zip(y.shape[::-1], self.batch_shape[::-1], strict=False)):
             raise ValueError(f"y must have shape {tuple(self.batch_shape)}, not {tuple(y.shape)}")
         return y
 

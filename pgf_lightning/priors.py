@@ -42,16 +42,12 @@ def module_prior(network: ModuleNetwork, variance_gain: float) -> Prior:
         matrices = [p for p in (parameter, *owner.parameters(recurse=False)) if p.ndim > 1]
         values = parameter.detach().flatten().double()
         fan_in = matrices[0][0].numel() + 1 if matrices else None
-        variances.append(
-            torch.full_like(values, variance_gain / fan_in) if fan_in else values.square().clamp(min=1)
-        )
+        variances.append(torch.full_like(values, variance_gain / fan_in) if fan_in else values.square().clamp(min=1))
     return Prior(network.weights.double(), torch.cat(variances))
 
 
 def _draw(network: MLP, seed: int) -> Tensor:
-    return torch.randn(
-        network.num_weights, generator=torch.Generator().manual_seed(seed), dtype=torch.float64
-    )
+    return torch.randn(network.num_weights, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
 
 
 def _per_layer(network: MLP, values: list[float]) -> Tensor:

@@ -42,9 +42,7 @@ def learn_prior(network: MLP, start: Prior, current: Prior, belief: Belief, nois
 
 def regrow_prior(start: Prior, current: Prior) -> Prior:
     """For each doubling of the rows after the fit: what was pruned for want of data may matter now."""
-    return Prior(
-        current.mean, (_REGROWTH * current.variance).minimum(start.variance).maximum(current.variance)
-    )
+    return Prior(current.mean, (_REGROWTH * current.variance).minimum(start.variance).maximum(current.variance))
 
 
 def _step(network: MLP, evidence: Tensor, relative: Tensor, caution: float) -> Tensor:
@@ -60,9 +58,7 @@ def _step(network: MLP, evidence: Tensor, relative: Tensor, caution: float) -> T
     steps, layers = network.layers(step), network.layers(evidence)
 
     inputs, scales = layers[0][..., :-1].sum(1), network.layers(relative.log())[0][:, :-1].mean(0).exp()
-    shared = ((inputs[0] * scales).sum() + _LAYER_CAUTION * scales.mean()) / (
-        inputs[1].sum() + _LAYER_CAUTION
-    )
+    shared = ((inputs[0] * scales).sum() + _LAYER_CAUTION * scales.mean()) / (inputs[1].sum() + _LAYER_CAUTION)
     steps[0][:, :-1] *= factor(inputs, (shared / scales) ** min(1.0, caution), caution / 20)
     steps[0][:, -1] *= factor(layers[0][..., -1].sum(1))
 

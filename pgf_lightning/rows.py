@@ -43,9 +43,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if not isinstance(values, Tensor):
         try:
             array = np.asarray(values)
-            values = torch.from_numpy(
-                np.array(array, None if array.dtype.kind == "c" else np.float64, order="C")
-            )
+            values = torch.from_numpy(np.array(array, None if array.dtype.kind == "c" else np.float64, order="C"))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
     if values.is_complex():
@@ -84,7 +82,5 @@ def _as_rows(values: Any, name: str, shape: torch.Size | None) -> Tensor:
         expected = ", ".join(map(str, shape or ["columns"]))
         raise ValueError(f"{name} must have shape (n, {expected}) for n rows, not {tuple(given.shape)}")
     if len(rows) and not torch.linalg.vector_norm(rows, torch.inf).item() <= _LARGEST:
-        refuse_values(
-            rows, ~(rows.abs() <= _LARGEST), name, f"values must be finite and within ±{_LARGEST:g}"
-        )
+        refuse_values(rows, ~(rows.abs() <= _LARGEST), name, f"values must be finite and within ±{_LARGEST:g}")
     return rows

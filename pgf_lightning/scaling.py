@@ -61,6 +61,4 @@ class Scale(NamedTuple):
     @property
     def unit(self) -> Tensor:
         """The spread, or the column's own size where it has none."""
-        return torch.where(
-            self.spread > 0, self.spread, torch.where(self.center != 0, self.center.abs(), 1.0)
-        )
+        return torch.where(self.spread > 0, self.spread, torch.where(self.center != 0, self.center.abs(), 1.0))

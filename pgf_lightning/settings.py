@@ -44,13 +44,11 @@ class Settings:
         if self.hidden is not None and not (
             isinstance(self.hidden, list) and all(type(units) is int and units > 0 for units in self.hidden)
         ):
-            raise ValueError(
-                f"hidden must be a list of positive whole numbers, such as [50], not {self.hidden!r}"
-            )
+            raise ValueError(f"hidden must be a list of positive whole numbers, such as [50], not {self.hidden!r}")
         check_choice("activation", self.activation, [*ACTIVATIONS, None])
         check_choice("subspace", self.subspace, ["auto", "activations", "outputs", "weights"])
         check_choice("sampler", self.sampler, ["lcd", "random"])
-        check_choice("prior", self.prior, ["fan_in", "unit"])
+        check_choice("prior", self.prior, ["fan_in", "unit", "dropconnect"])
         check_choice("standardize", self.standardize, [True, False, "range", None])
         check_choice("learn_prior", self.learn_prior, [True, False])
         check_range("process_noise", self.process_noise, "[", 0, math.inf, ")")
@@ -65,23 +63,17 @@ class Settings:
             check_range("prior_variance", self.prior_variance, "(", 0, math.inf, ")")
         if self.noise_variance is not None:
             if not getattr(self.likelihood, "has_noise_level", False):
-                raise ValueError(
-                    f"noise_variance does not apply to a {type(self.likelihood).__name__} likelihood"
-                )
-            for variance in (
-                self.noise_variance if isinstance(self.noise_variance, list) else [self.noise_variance]
-            ):
+                raise ValueError(f"noise_variance does not apply to a {type(self.likelihood).__name__} likelihood")
+            for variance in self.noise_variance if isinstance(self.noise_variance, list) else [self.noise_variance]:
                 check_range("noise_variance", variance, "(", 0, math.inf, ")")
 
     def check_fit_for_own_network(self) -> None:
-        if self.hidden is not None or self.activation is not None or self.prior != "fan_in":
+        if self.hidden is not None or self.activation is not None or self.prior == "unit":
             raise ValueError(
-                "hidden, activation and prior describe the built-in MLP. Leave them unset with network="
+                "hidden, activation and the unit prior describe the built-in MLP. Leave them unset with network="
             )
         if self.subspace == "activations":
-            raise ValueError(
-                'subspace="activations" needs the built-in MLP. With network=, use "outputs" or "weights"'
-            )
+            raise ValueError('subspace="activations" needs the built-in MLP. With network=, use "outputs" or "weights"')
 
 
 def plain(value: Any) -> Any:
@@ -96,13 +88,9 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
-def check_range(
-    name: str, value: Any, left: str, low: float, high: float, right: str, whole: bool = False
-) -> None:
+def check_range(name: str, value: Any, left: str, low: float, high: float, right: str, whole: bool = False) -> None:
     """`left` and `right` are the brackets of interval notation."""
     is_number = isinstance(value, numbers.Integral if whole else numbers.Real) and not isinstance(value, bool)
-    if not (
-        is_number and (low < value < high or (value, left) == (low, "[") or (value, right) == (high, "]"))
-    ):
+    if not (is_number and (low < value < high or (value, left) == (low, "[") or (value, right) == (high, "]"))):
         kind = "a whole number" if whole else "a number"
         raise ValueError(f"{name} must be {kind} in {left}{low:,}, {high:,}{right}, not {value!r}")

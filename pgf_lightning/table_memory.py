@@ -16,18 +16,14 @@ _REMEMBERED = 200
 @dataclass
 class TableMemory:
     schema: "Schema | None" = None
-    absorbed: list[tuple[int, int]] = field(
-        default_factory=list
-    )  # The latest tables' sizes and fingerprints.
+    absorbed: list[tuple[int, int]] = field(default_factory=list)  # The latest tables' sizes and fingerprints.
 
     def remember(self, size: int, digest: int) -> None:
-        self.absorbed = [*(table for table in self.absorbed if table != (size, digest)), (size, digest)][
-            -_REMEMBERED:
-        ]
+        self.absorbed = [*(table for table in self.absorbed if table != (size, digest)), (size, digest)][-_REMEMBERED:]
 
     def inputs(self, x: Any) -> Any:
         """Encode a table's cells. Tensors are encoded already, and so is everything where there is no schema."""
-        if self.schema is None or isinstance(x, Tensor):
+        if self.schema is None or x is None or isinstance(x, Tensor):
             return x
         from pgf_lightning.tables import Table, open_table
 
@@ -38,9 +34,7 @@ class TableMemory:
         """Inputs and targets, and what the user calls each row. Rows without a target are left out."""
         if self.schema is None or isinstance(x, Tensor):
             if y is None:
-                raise ValueError(
-                    "y is missing. Only a model that was trained on a table finds the targets by itself"
-                )
+                raise ValueError("y is missing. Only a model that was trained on a table finds the targets by itself")
             return x, y, "row {}".format
         if y is not None:
             raise ValueError(

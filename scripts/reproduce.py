@@ -13,9 +13,7 @@ from experiments.runner import Runner
 
 
 def main() -> None:
-    listing = "\n".join(
-        f"  {name:<14}{function.__doc__.splitlines()[0]}" for name, function in EXPERIMENTS.items()
-    )
+    listing = "\n".join(f"  {name:<14}{function.__doc__.splitlines()[0]}" for name, function in EXPERIMENTS.items())
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog=f"experiments:\n{listing}",
@@ -23,12 +21,8 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", metavar="EXPERIMENT", help="by default, all")
     parser.add_argument("--quick", action="store_true", help="few seeds, small sets and short chains")
-    parser.add_argument(
-        "--full", action="store_true", help="every split of the large sets, and NUTS on all of them"
-    )
-    parser.add_argument(
-        "--data_dir", type=Path, help="holds uci/, and streams/ and tables/ for those experiments"
-    )
+    parser.add_argument("--full", action="store_true", help="every split of the large sets, and NUTS on all of them")
+    parser.add_argument("--data_dir", type=Path, help="holds uci/, and streams/ and tables/ for those experiments")
     parser.add_argument("--output", type=Path, default=Path("runs/reproduce"), help="default: %(default)s")
     parser.add_argument("--workers", type=int, default=os.cpu_count(), help="processes, of one thread each")
     options = parser.parse_args()

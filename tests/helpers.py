@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 from lightning import Trainer
+from pgf_lightning.datamodules import ArrayDataModule
 
 from pgf_lightning import ProgressiveNet
-from pgf_lightning.datamodules import ArrayDataModule
 
 ROOT = Path(__file__).parent.parent
 SUBSPACES = ["activations", "outputs", "weights"]
@@ -23,9 +23,7 @@ def real_data(name):
 
 def trainer(**options):
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    return Trainer(
-        **{"max_epochs": 1, "accelerator": "cpu", "enable_model_summary": False, **quiet, **options}
-    )
+    return Trainer(**{"max_epochs": 1, "accelerator": "cpu", "enable_model_summary": False, **quiet, **options})
 
 
 def small(**options):

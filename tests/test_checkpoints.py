@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 import torch
 from helpers import ROOT, SUBSPACES, assert_same_state, fit, small, trainer, wave
+from pgf_lightning.datamodules import ArrayDataModule
 
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.checkpoints.header import FORMAT_VERSION
-from pgf_lightning.datamodules import ArrayDataModule
 from pgf_lightning.likelihoods import StudentT
 
 
@@ -37,10 +37,7 @@ def test_settings_that_the_belief_depends_on_cannot_change():
     fit(small(), *wave(20)).save("model.ckpt")
     with pytest.raises(ValueError, match="activation=None, which cannot change to 'tanh'"):
         ProgressiveNet.load_from_checkpoint("model.ckpt", activation="tanh")
-    assert (
-        ProgressiveNet.load_from_checkpoint("model.ckpt", process_noise=0.1).learner.filter.process_noise
-        == 0.1
-    )
+    assert ProgressiveNet.load_from_checkpoint("model.ckpt", process_noise=0.1).learner.filter.process_noise == 0.1
 
 
 def test_a_newer_format_is_refused():

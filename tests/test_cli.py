@@ -28,9 +28,7 @@ def load(path=LAST):
 
 def table(size, seed=0):
     x, y = wave(size, seed=seed)
-    return pd.DataFrame(
-        {"a": x[:, 0], "b": x[:, 1], "note": np.resize(["=1+1", "plain", "@home"], size), "y": y}
-    )
+    return pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "note": np.resize(["=1+1", "plain", "@home"], size), "y": y})
 
 
 @pytest.fixture
@@ -67,9 +65,7 @@ def test_packaged_configs(config):
 
 
 def test_the_accurate_overlay():
-    pgf(
-        f"fit --config uci --config accurate --data.name yacht --data.data_dir {real_data('uci')} --model.hidden [5]"
-    )
+    pgf(f"fit --config uci --config accurate --data.name yacht --data.data_dir {real_data('uci')} --model.hidden [5]")
     assert (load().rows_seen, load().learner.current.filter.count) == (277, 2770)
 
 
@@ -121,13 +117,8 @@ def test_a_mistake_gives_one_line(line, message, capsys):
 
 
 def test_help_imports_no_torch():
-    script = (
-        "import sys; from pgf_lightning.cli import main; main(['--help']); assert 'torch' not in sys.modules"
-    )
-    assert (
-        "cubic"
-        in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
-    )
+    script = "import sys; from pgf_lightning.cli import main; main(['--help']); assert 'torch' not in sys.modules"
+    assert "cubic" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
 
 
 def test_predict_keeps_the_columns_and_writes_no_formula(table_model):
@@ -145,9 +136,7 @@ def test_predict_keeps_the_columns_and_writes_no_formula(table_model):
 
 def test_predict_writes_labels_and_probabilities():
     table(90).to_csv("train.csv", index=False)
-    pgf(
-        "fit --config table --data.path train.csv --data.target note --model.hidden [3] --trainer.max_epochs 1"
-    )
+    pgf("fit --config table --data.path train.csv --data.target note --model.hidden [3] --trainer.max_epochs 1")
     pgf(f"predict --config table --ckpt_path {LAST} --data.path train.csv")
     written = pd.read_csv("predictions.csv")
     assert set(written.note_label) <= {"'=1+1", "plain", "'@home"}
@@ -193,10 +182,7 @@ def wandb_history(folder):
         pieces, position = pieces + content[position + 7 : position + 7 + size], position + 7 + size
         if kind in (1, 4):
             record, pieces = Record.FromString(pieces), b""
-            yield {
-                item.key or ".".join(item.nested_key): json.loads(item.value_json)
-                for item in record.history.item
-            }
+            yield {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
 
 
 def test_wandb_holds_what_tensorboard_holds(tmp_path):
@@ -229,6 +215,27 @@ def test_wandb_alone_can_run_twice():
     ]
     for _ in range(2):
         subprocess.run(command, check=True, capture_output=True)
-    assert (
-        len(list(Path().glob("*/*/config.yaml"))) == len(list(Path().glob("*/*/checkpoints/last.ckpt"))) == 2
-    )
+    assert len(list(Path().glob("*/*/config.yaml"))) == len(list(Path().glob("*/*/checkpoints/last.ckpt"))) == 2
+
+
+def test_query_writes_rows_that_update_takes_back(table_model):
+    pool = table(60, seed=1)
+    pool.drop(columns="y").to_csv("pool.csv", index=False)
+    pgf(f"query --ckpt_path {LAST} --data.path pool.csv --n 4")
+    picks, asked = load().query(pool, 4).tolist(), pd.read_csv("to_label.csv")
+    assert asked.y.isna().all()
+    np.testing.assert_allclose(asked.a, pool.a[picks])
+    asked.assign(y=pool.y[picks].to_numpy()).to_csv("to_label.csv", index=False)
+    assert main(f"query --ckpt_path {LAST} --data.path pool.csv".split()) == 2
+    expected = load().condition(pool.iloc[picks])
+    pgf(f"update --ckpt_path {LAST} --data.path to_label.csv")
+    torch.testing.assert_close(load().belief.mean, expected.belief.mean)
+
+
+def test_the_active_config_charts_accuracy_against_labels():
+    pgf("fit --config active --data.budget 15 --data.method epig")
+    assert [event.step for event in EventAccumulator("lightning_logs/version_0").Reload().Scalars("val/accuracy")] == [
+        5,
+        10,
+        15,
+    ]

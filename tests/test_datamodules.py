@@ -10,8 +10,6 @@ import torch
 from helpers import real_data, wave
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
-
 from pgf_lightning.datamodules import (
     ArrayDataModule,
     CubicDataModule,
@@ -19,6 +17,8 @@ from pgf_lightning.datamodules import (
     UCIDataModule,
     uci_files,
 )
+from scipy import stats
+
 from pgf_lightning.order import shuffled
 
 
@@ -39,14 +39,8 @@ def test_orders_are_uniform():
 
 def test_rows_stream_one_at_a_time_in_a_seeded_order():
     x, y = np.zeros((5000, 1)), np.arange(5000)
-    assert (
-        targets(ArrayDataModule(x, y))
-        == targets(ArrayDataModule(x, y))
-        != targets(ArrayDataModule(x, y, seed=1))
-    )
-    assert (
-        sorted(targets(ArrayDataModule(x, y))) == targets(ArrayDataModule(x, y, shuffle=False)) == y.tolist()
-    )
+    assert targets(ArrayDataModule(x, y)) == targets(ArrayDataModule(x, y)) != targets(ArrayDataModule(x, y, seed=1))
+    assert sorted(targets(ArrayDataModule(x, y))) == targets(ArrayDataModule(x, y, shuffle=False)) == y.tolist()
 
 
 def test_held_out_rows_are_apart_and_last_in_a_time_series():
@@ -95,9 +89,7 @@ def served(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/set.zip"
-        source = uci_files.Source(
-            "set.data", url, "inner/set.data", hashlib.sha256(content).hexdigest(), np.loadtxt
-        )
+        source = uci_files.Source("set.data", url, "inner/set.data", hashlib.sha256(content).hexdigest(), np.loadtxt)
         monkeypatch.setitem(uci_files.SOURCES, "yacht", source)
         monkeypatch.setenv("PGF_CACHE_DIR", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -21,9 +21,7 @@ def test_scikit_learns_checks(estimator, check):
 
 def frame(size):
     x, y = wave(size)
-    table = pd.DataFrame(
-        {"a": x[:, 0], "b": x[:, 1], "kind": np.resize(["u", "u", "u", "v", "u", "w"], size)}
-    )
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "kind": np.resize(["u", "u", "u", "v", "u", "w"], size)})
     table.loc[20::25, "b"] = np.nan
     return table, y + (table["kind"] == "v")
 
@@ -55,11 +53,7 @@ def test_dataframes_match_by_name():
 def test_string_labels_and_unknown_ones():
     x, y = wave(200)
     labels = np.array(["low", "middle", "high"])[np.digitize(y, [-0.7, 0.7])]
-    model = (
-        PGFClassifier(hidden=[10])
-        .partial_fit(x[:1], labels[:1], classes=labels)
-        .partial_fit(x[1:], labels[1:])
-    )
+    model = PGFClassifier(hidden=[10]).partial_fit(x[:1], labels[:1], classes=labels).partial_fit(x[1:], labels[1:])
     before = model.predict_proba(x)
     assert np.mean(model.predict(x) == labels) > 0.85
     with pytest.raises(ValueError, match="'other'"):

@@ -35,9 +35,7 @@ def blobs(size, seed=0):
 def test_bernoulli_recovers_the_probabilities(subspace):
     x = wave(1500)[0]
     chance = 1 / (1 + np.exp(-2 * x[:, 0]))
-    model = fit(
-        small(likelihood="bernoulli", subspace=subspace), x, np.random.default_rng(1).random(1500) < chance
-    )
+    model = fit(small(likelihood="bernoulli", subspace=subspace), x, np.random.default_rng(1).random(1500) < chance)
     prediction = model.predict(x)
     assert np.abs(prediction.probs.numpy() - chance).mean() < 0.04
     torch.testing.assert_close(prediction.epistemic_variance + prediction.noise_variance, prediction.variance)
@@ -111,9 +109,7 @@ def test_heteroscedastic_is_calibrated_in_every_third(subspace):
     random = np.random.default_rng(0)
     x = random.uniform(0, 1, 4000)
     y = np.sin(6 * x) + (0.05 + 0.45 * x) * random.normal(size=4000)
-    model = fit(
-        small(hidden=[20], likelihood="heteroscedastic", subspace=subspace), x[:1000], y[:1000], epochs=2
-    )
+    model = fit(small(hidden=[20], likelihood="heteroscedastic", subspace=subspace), x[:1000], y[:1000], epochs=2)
     for third in range(3):
         rows = (np.arange(4000) >= 1000) & ((3 * x).astype(int) == third)
         assert 0.85 < coverage(model, x[rows], y[rows]) < 0.95
@@ -127,9 +123,7 @@ def test_own_likelihood(subspace):
     assert rmse(model, x[400:], y[400:]) < 18
     assert 0.84 < coverage(model, x[400:], y[400:]) < 0.96
     model.save("own.ckpt")
-    assert torch.equal(
-        ProgressiveNet.load_from_checkpoint("own.ckpt").predict(x).stddev, model.predict(x).stddev
-    )
+    assert torch.equal(ProgressiveNet.load_from_checkpoint("own.ckpt").predict(x).stddev, model.predict(x).stddev)
 
 
 def test_a_likelihood_that_fails_partway_changes_nothing():
@@ -173,9 +167,7 @@ def test_mixture_prediction_matches_the_gaussian_closed_form():
     def conditional(outputs):
         return torch.distributions.Normal(outputs, 0.5)
 
-    prediction = MixturePrediction(
-        column(0, 1), column(0.3, 1)[..., None], conditional, column(10)[0], column(2)[0]
-    )
+    prediction = MixturePrediction(column(0, 1), column(0.3, 1)[..., None], conditional, column(10)[0], column(2)[0])
     reference = stats.norm([10, 12], 2 * np.sqrt([0.55, 1.25]))
     np.testing.assert_allclose(prediction.stddev, reference.std())
     np.testing.assert_allclose(prediction.log_prob([11, 9]), reference.logpdf([11, 9]), atol=0.01)

@@ -27,18 +27,14 @@ def closed_form(x, y):
     return covariance @ design.T @ y / 0.25, covariance
 
 
-@pytest.mark.parametrize(
-    ("subspace", "tolerance"), [("outputs", 1e-9), ("activations", 0.1), ("weights", 0.15)]
-)
+@pytest.mark.parametrize(("subspace", "tolerance"), [("outputs", 1e-9), ("activations", 0.1), ("weights", 0.15)])
 def test_linear_model_matches_bayesian_regression(subspace, tolerance):
     x, y = linear_rows()
     model = linear(subspace=subspace, num_samples=2048)
     model.update(x, y)
     mean, covariance = closed_form(x, y)
     assert np.abs((model.belief.mean.numpy() - mean) / np.sqrt(covariance.diagonal())).max() < tolerance
-    assert np.linalg.norm(model.belief.covariance.numpy() - covariance) < tolerance * np.linalg.norm(
-        covariance
-    )
+    assert np.linalg.norm(model.belief.covariance.numpy() - covariance) < tolerance * np.linalg.norm(covariance)
 
     design, prediction = np.c_[x, np.ones(len(x))], model.predict(x)
     expected = np.einsum("ij,jk,ik->i", design, covariance, design)
@@ -245,9 +241,7 @@ def test_replay_learns_which_inputs_matter():
     random = np.random.default_rng(0)
     x = random.normal(size=(1100, 8))
     y = np.sin(2 * x[:, 0]) + 0.2 * random.normal(size=1100)
-    fixed, learnt = (
-        fit(small(hidden=[20], learn_prior=learn), x[:100], y[:100], 10) for learn in (False, True)
-    )
+    fixed, learnt = (fit(small(hidden=[20], learn_prior=learn), x[:100], y[:100], 10) for learn in (False, True))
     assert rmse(learnt, x[100:], y[100:]) < 0.7 * rmse(fixed, x[100:], y[100:])
 
 

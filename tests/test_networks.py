@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same_state, fit, rmse, trainer, wave
+from pgf_lightning.datamodules import ArrayDataModule
 from torch import nn
 
 from pgf_lightning import ProgressiveNet
-from pgf_lightning.datamodules import ArrayDataModule
 
 
 class Decay(nn.Module):
@@ -71,9 +71,7 @@ def test_cnn():
     network = nn.Sequential(
         nn.Conv2d(1, 4, 3, padding=1), nn.GELU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4, 2)
     )
-    model = fit(
-        ProgressiveNet(network=network, likelihood="categorical"), images[:160], labels[:160], epochs=3
-    )
+    model = fit(ProgressiveNet(network=network, likelihood="categorical"), images[:160], labels[:160], epochs=3)
     assert (model.predict(images[160:]).mode.numpy() == labels[160:]).mean() > 0.9
 
 
@@ -99,10 +97,7 @@ def test_frozen_body_with_a_bayesian_head_is_linear_regression_on_its_features()
 def test_standardising_for_an_untrained_module():
     x, y = wave(300)
     network = nn.Sequential(nn.Linear(2, 12), nn.GELU(), nn.Linear(12, 1))
-    assert (
-        rmse(fit(ProgressiveNet(network=network, standardize=True), 1e3 * x, 1e3 * y, 3), 1e3 * x, 1e3 * y)
-        < 130
-    )
+    assert rmse(fit(ProgressiveNet(network=network, standardize=True), 1e3 * x, 1e3 * y, 3), 1e3 * x, 1e3 * y) < 130
 
 
 @pytest.mark.parametrize(

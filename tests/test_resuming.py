@@ -11,11 +11,11 @@ import torch
 from helpers import assert_same_state, fit, small, trainer, wave
 from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from pgf_lightning.datamodules import ArrayDataModule, CubicDataModule
 from torch.utils.data import DataLoader, TensorDataset
 
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.callbacks import StreamCheckpoint
-from pgf_lightning.datamodules import ArrayDataModule, CubicDataModule
 from pgf_lightning.filter.update import Filter
 
 
@@ -35,9 +35,7 @@ def assert_resumes(path, **options):
     assert_same_state(model, expected)
     assert runner.global_step == 180
     if "stream_total/nll" in runner.callback_metrics:
-        assert runner.callback_metrics["stream_total/nll"] == pytest.approx(
-            whole.callback_metrics["stream_total/nll"]
-        )
+        assert runner.callback_metrics["stream_total/nll"] == pytest.approx(whole.callback_metrics["stream_total/nll"])
 
 
 @pytest.mark.parametrize("subspace", ["activations", "outputs"])
@@ -62,9 +60,7 @@ def test_every_periodic_checkpoint(tmp_path):
 @pytest.mark.parametrize("patience", [1, 7])
 def test_early_stopping(patience):
     saver, stopper = StreamCheckpoint(), EarlyStopping("val/rmse", min_delta=1e9, patience=patience)
-    runner = trainer(
-        max_epochs=3, val_check_interval=11, enable_checkpointing=True, callbacks=[saver, stopper]
-    )
+    runner = trainer(max_epochs=3, val_check_interval=11, enable_checkpointing=True, callbacks=[saver, stopper])
     runner.fit(small(), datamodule=data())
     assert runner.global_step < 180
     assert_resumes(saver.path)
@@ -101,12 +97,8 @@ def test_signals_to_the_command(stop, status, step, tmp_path):
         "--trainer.max_epochs=4",
         f"--trainer.callbacks={saver}",
     ]
-    with subprocess.Popen(
-        [*command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        while process.poll() is None and not (
-            path.exists() and torch.load(path)["state_dict"]["count"] >= step
-        ):
+    with subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (path.exists() and torch.load(path)["state_dict"]["count"] >= step):
             time.sleep(0.02)
         os.kill(process.pid, stop)
     assert process.returncode == status

@@ -96,9 +96,7 @@ def test_one_mistyped_cell_is_named_and_does_no_harm(subspace, row, column, stre
     table, model = np.column_stack(wave(400)), net(subspace)
     table[row, column] = 1000 * table[:, column].std()
     with pytest.warns(OutlierWarning, match=f"weight: row {row}\\."):
-        model.update(table[:, :2], table[:, 2]) if streamed else fit(
-            model, table[:, :2], table[:, 2], epochs=2
-        )
+        model.update(table[:, :2], table[:, 2]) if streamed else fit(model, table[:, :2], table[:, 2], epochs=2)
     assert rmse(model, *wave(300, seed=1)) < 0.17
     assert model.noise_variance.sqrt().item() < 0.2
 
@@ -126,7 +124,5 @@ def test_replay_stays_calibrated_on_scarce_rows_and_pure_noise(rows, signal):
     for seed in range(6):
         x, clean = wave(rows + 500, noise=0, seed=seed)
         y = signal * clean + 0.3 * np.random.default_rng(100 + seed).normal(size=len(x))
-        shares.append(
-            coverage(fit(ProgressiveNet(subspace="outputs"), x[:rows], y[:rows], 10), x[rows:], y[rows:])
-        )
+        shares.append(coverage(fit(ProgressiveNet(subspace="outputs"), x[:rows], y[:rows], 10), x[rows:], y[rows:]))
     assert 0.85 <= np.mean(shares) <= 0.96

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 import torch
 from helpers import assert_same_belief, real_data, small, trainer
+from pgf_lightning.datamodules import TableDataModule
 
 from pgf_lightning import ProgressiveNet
-from pgf_lightning.datamodules import TableDataModule
 from pgf_lightning.notices import OutlierWarning
 from pgf_lightning.tables import inference, reading, spool
 
@@ -84,9 +84,7 @@ VARIANTS = {
     "title": lambda: write("House sales, 2023\nexported\n\n" + as_csv()),
     "padded title": lambda: write("House sales,,,,\n,,,,\n" + as_csv()),
     "index column": lambda: write(houses().to_csv()),
-    "xlsx": lambda: saved_as(
-        "t.xlsx", lambda name: houses().to_excel(name, index=False, startrow=2, startcol=1)
-    ),
+    "xlsx": lambda: saved_as("t.xlsx", lambda name: houses().to_excel(name, index=False, startrow=2, startcol=1)),
     "parquet": lambda: saved_as("t.parquet", houses().to_parquet),
     "nullable types": lambda: houses().convert_dtypes().astype({"town": "category"}),
     "records": lambda: houses().to_dict("records"),
@@ -192,9 +190,7 @@ def test_new_tables_match_by_name_and_surprises_widen_the_uncertainty():
     model, new = trained(houses(200)), houses(30, seed=1)
     known = model.predict(new)
     assert (known.mean - torch.tensor(new["price"].to_numpy())).abs().mean() < 8
-    other = write(
-        as_csv(new.iloc[:, -2::-1].rename(columns=str.upper), sep=";", decimal=",", date_format="%d.%m.%Y")
-    )
+    other = write(as_csv(new.iloc[:, -2::-1].rename(columns=str.upper), sep=";", decimal=",", date_format="%d.%m.%Y"))
     assert torch.equal(model.predict(other).mean, known.mean)
     for surprise in (new.assign(town="Paris"), new.assign(**{"Floor area": np.nan})):
         assert model.predict(surprise).epistemic_variance.mean() > 4 * known.epistemic_variance.mean()

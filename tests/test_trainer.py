@@ -4,12 +4,12 @@ import torch
 from helpers import SUBSPACES, assert_same_belief, assert_same_state, fit, rmse, small, trainer, wave
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+from pgf_lightning.datamodules import ArrayDataModule, MoonsDataModule
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader, TensorDataset
 
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.callbacks import CovarianceDiagnostics, StreamMetrics
-from pgf_lightning.datamodules import ArrayDataModule, MoonsDataModule
 
 
 class EachRow(Callback):

@@ -63,20 +63,10 @@ def tuned(model: _Model, datamodule: Any, **grid: Sequence[Any]) -> _Model:
     cut = round(0.8 * len(x))
 
     def loss(candidate: _Model) -> float:
-        value = (
-            -replace(candidate)
-            .fit_rows(Rows(x[:cut], y[:cut]))
-            .predict(x[cut:])
-            .log_prob(y[cut:])
-            .mean()
-            .item()
-        )
+        value = -replace(candidate).fit_rows(Rows(x[:cut], y[:cut])).predict(x[cut:]).log_prob(y[cut:]).mean().item()
         return math.inf if math.isnan(value) else value
 
     return min(
-        (
-            replace(model, **dict(zip(grid, values, strict=True)))
-            for values in itertools.product(*grid.values())
-        ),
+        (replace(model, **dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())),
         key=loss,
     )

@@ -74,9 +74,7 @@ class KBNN(Baseline):
 
     def _smooth(self, layers: list[_Layer], target: float) -> None:
         mean, variance = np.array([target]), np.zeros(1)
-        for batch, weights, covariances in zip(
-            layers[::-1], self.means[::-1], self.covariances[::-1], strict=True
-        ):
+        for batch, weights, covariances in zip(layers[::-1], self.means[::-1], self.covariances[::-1], strict=True):
             layer = _Layer(*(part[0] for part in batch))
             gain = layer.covariance / layer.output_variance
             moved, widened = gain * (mean - layer.output_mean), gain**2 * (variance - layer.output_variance)

@@ -42,13 +42,9 @@ class NUTS(Baseline):
                 obs=y.numpy(),
             )
 
-        sampler = infer.MCMC(
-            infer.NUTS(model), num_warmup=self.warmup, num_samples=self.draws, progress_bar=False
-        )
+        sampler = infer.MCMC(infer.NUTS(model), num_warmup=self.warmup, num_samples=self.draws, progress_bar=False)
         sampler.run(jax.random.PRNGKey(self.seed))
-        self._samples = {
-            name: np.asarray(values, np.float64) for name, values in sampler.get_samples().items()
-        }
+        self._samples = {name: np.asarray(values, np.float64) for name, values in sampler.get_samples().items()}
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor, float]:
         draws = ({name: values[draw] for name, values in self._samples.items()} for draw in range(self.draws))

@@ -43,9 +43,7 @@ class FilterDiagnostics(Callback):
             scalars |= {
                 "filter/steps_mean": fmean(steps),
                 "filter/steps_max": max(steps),
-                "filter/effective_sample_size": 2
-                * samples.shape[1]
-                * fmean(p.effective_share for p in window),
+                "filter/effective_sample_size": 2 * samples.shape[1] * fmean(p.effective_share for p in window),
                 "filter/capped_rows": learner.current.tally.capped,
             }
         if (noise := learner.noise_variance) is not None:
@@ -78,9 +76,7 @@ class CovarianceDiagnostics(Callback):
         if not self._interval:
             subspace = learner_of(pl_module).filter.subspace
             rows_per_weight = 4 if isinstance(subspace, OutputSpace) else 0.5
-            self._interval = self.every_n_rows or max(
-                100, int(rows_per_weight * subspace.network.num_weights)
-            )
+            self._interval = self.every_n_rows or max(100, int(rows_per_weight * subspace.network.num_weights))
         if step_of(pl_module) >= self._last_step + self._interval:
             self._log(trainer, pl_module)
 

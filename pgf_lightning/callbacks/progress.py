@@ -24,6 +24,4 @@ class ProgressBar(TQDMProgressBar):
     ) -> None:
         if (now := time.monotonic()) >= self._next_redraw or trainer.is_last_batch:
             self._next_redraw = now + 0.1
-            super().on_train_batch_end(
-                trainer, pl_module, outputs, batch, trainer.fit_loop.epoch_loop.batch_idx
-            )
+            super().on_train_batch_end(trainer, pl_module, outputs, batch, trainer.fit_loop.epoch_loop.batch_idx)

@@ -52,9 +52,7 @@ class StreamMetrics(Callback):
     def state_dict(self) -> dict[str, Any]:
         return {name: metric.state_dict() for name, metric in self._totals.items()} or self._restored
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if self._rows:  # Or a resumed run's totals would miss them.
             self._score(trainer)
             checkpoint.setdefault("callbacks", {})[self.state_key] = self.state_dict()

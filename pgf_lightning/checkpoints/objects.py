@@ -56,9 +56,7 @@ def restore_module(stored: Tensor | None) -> nn.Module:
         for name in torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
     }
     if missing := sorted(name for name, cls in classes.items() if cls is None):
-        raise ValueError(
-            f"the checkpoint's network needs {', '.join(missing)}. Import its classes first. Or: {advice}"
-        )
+        raise ValueError(f"the checkpoint's network needs {', '.join(missing)}. Import its classes first. Or: {advice}")
     with torch.serialization.safe_globals([cls for cls in classes.values() if cls]):
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 

@@ -81,9 +81,7 @@ def _unpack(tensors: Mapping[str, Tensor]) -> tuple[State, Fit | None]:
             return state, None
         first_row, size, absorbed, rows_id, order_id = tensors["fit.counts"].tolist()
         base = _record(Belief, "fit.base", tensors) if "fit.base.mean" in tensors else None
-        return state, Fit(
-            first_row, base, size, absorbed, rows_id, order_id, frozenset(tensors["fit.gated"].tolist())
-        )
+        return state, Fit(first_row, base, size, absorbed, rows_id, order_id, frozenset(tensors["fit.gated"].tolist()))
     except KeyError as error:
         raise ValueError(f"the stored state lacks {error}") from error
 
@@ -102,7 +100,5 @@ def _record(cls: type[_Record], prefix: str, tensors: Mapping[str, Tensor]) -> _
     values: list[Any] = []
     for name, kind in cls.__annotations__.items():
         tensor = tensors[f"{prefix}.{name}"]
-        values.append(
-            tensor.clone() if kind is Tensor else tuple(tensor.tolist()) if tensor.ndim else tensor.item()
-        )
+        values.append(tensor.clone() if kind is Tensor else tuple(tensor.tolist()) if tensor.ndim else tensor.item())
     return cls(*values)

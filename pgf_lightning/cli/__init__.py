@@ -15,6 +15,7 @@ _COMMANDS = {
     "test": ("trainer_commands", "score a checkpoint on the test rows"),
     "predict": ("table_commands", "write a checkpoint's predictions for a table to a CSV file"),
     "update": ("table_commands", "absorb a table's rows into a checkpoint"),
+    "query": ("table_commands", "choose the rows of a table that are most worth labelling"),
 }
 
 
@@ -28,9 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise ValueError(f"unknown command {command!r}. The commands are {', '.join(_COMMANDS)}")
         options = _with_config_paths(options)
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"pgf: warning: {message}", file=sys.stderr
-            )
+            warnings.showwarning = lambda message, *_, **__: print(f"pgf: warning: {message}", file=sys.stderr)
             import_module(f"{__name__}.{_COMMANDS[command][0]}").run(command, options)
     except (ValueError, OSError) as error:
         if os.environ.get("PGF_TRACEBACK"):
@@ -48,9 +47,7 @@ def _packaged_configs() -> dict[str, str]:
 def _with_config_paths(options: list[str]) -> list[str]:
     """Replace the names of packaged configs by their paths. A file of that name comes first."""
     words = [
-        word
-        for option in options
-        for word in (option.split("=", 1) if option.startswith("--config=") else [option])
+        word for option in options for word in (option.split("=", 1) if option.startswith("--config=") else [option])
     ]
     packaged = _packaged_configs()
     for index, name in enumerate(words[1:], start=1):

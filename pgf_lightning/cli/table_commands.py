@@ -11,11 +11,13 @@ import torch
 import yaml
 from filelock import FileLock
 
+from pgf_lightning.active.selection import METHODS
 from pgf_lightning.checkpoints import read_checkpoint
 from pgf_lightning.module import ProgressiveNet
 from pgf_lightning.notices import warn_about_rows
 from pgf_lightning.order import epoch_order
 from pgf_lightning.tables import Chunk, Encoder, Spelling, Table, frame_chunk, numeric_schema
+from pgf_lightning.tables.chunks import name_key
 from pgf_lightning.tables.spool import Spool
 from pgf_lightning.tables.writing import prediction_columns, write_csv
 
@@ -30,9 +32,7 @@ class _Parser(argparse.ArgumentParser):
 def run(command: str, options: list[str]) -> None:
     parser = _Parser(f"pgf {command}", allow_abbrev=False)
     parser.add_argument("--ckpt_path", type=Path, required=True, help="the model")
-    parser.add_argument(
-        "--data.path", dest="path", type=Path, required=command != "predict", help="the table"
-    )
+    parser.add_argument("--data.path", dest="path", type=Path, required=command != "predict", help="the table")
     parser.add_argument(
         "--data.na_values", dest="na_values", type=yaml.safe_load, help='further cells that mean "missing"'
     )
@@ -51,34 +51,36 @@ def run(command: str, options: list[str]) -> None:
     parser.add_argument("--data.sheet", dest="sheet", help="by default the first")
     if command == "predict":
         parser.epilog = "With --config in place of --data.path, it predicts that config's test rows."
-        parser.add_argument(
-            "--output", type=Path, default=Path("predictions.csv"), help="default: %(default)s"
-        )
+        parser.add_argument("--output", type=Path, default=Path("predictions.csv"), help="default: %(default)s")
         parser.add_argument(
             "--level", type=float, default=0.9, help="the intervals' probability (default: %(default)s)"
         )
+    elif command == "query":
+        parser.add_argument("--output", type=Path, default=Path("to_label.csv"), help="default: %(default)s")
+        parser.add_argument("--n", "-n", type=int, default=10, help="how many rows (default: %(default)s)")
+        parser.add_argument("--method", choices=METHODS, default="expected", help="default: %(default)s")
     else:
         parser.add_argument("--output", type=Path, help="by default the checkpoint is replaced")
         parser.add_argument(
             "--data.shuffle", dest="shuffle", type=_boolean, default=False, help="true if the table is sorted"
         )
-        parser.add_argument(
-            "--again", action="store_true", help="absorb rows even if the model has had them before"
-        )
+        parser.add_argument("--again", action="store_true", help="absorb rows even if the model has had them before")
     arguments, others = parser.parse_known_args(options)
     if arguments.path and others and not (len(others) == 2 and Path(others[1]).name == "table.yaml"):
         raise ValueError(f"{command} takes its settings from the checkpoint, and does not know {others[0]}")
     if arguments.output and arguments.path and _same_file(arguments.output, arguments.path):
         raise ValueError("--output would overwrite the table")
+    if command != "update" and _same_file(arguments.output, arguments.ckpt_path):
+        raise ValueError("--output would overwrite the checkpoint")
     if command == "predict":
         _predict(arguments, others)
+    elif command == "query":
+        _query(arguments)
     else:
         _update(arguments)
 
 
 def _predict(arguments: argparse.Namespace, others: list[str]) -> None:
-    if _same_file(arguments.output, arguments.ckpt_path):
-        raise ValueError("--output would overwrite the checkpoint")
     model = _load(arguments.ckpt_path)
     if arguments.path:
         encoder, chunks = _open(model, arguments)
@@ -93,6 +95,25 @@ def _predict(arguments: argparse.Namespace, others: list[str]) -> None:
     print(f"Wrote {write_csv(arguments.output, map(predicted, chunks)):,} predictions to {arguments.output}")
 
 
+def _query(arguments: argparse.Namespace) -> None:
+    if arguments.output.exists():
+        raise ValueError(f"{arguments.output} exists, and may hold labels. Remove it, or pass another --output")
+    model = _load(arguments.ckpt_path)
+    encoder, chunks = _open(model, arguments)
+    pool = Chunk.join(list(chunks))
+    pool = pool._replace(names=encoder.names(pool))
+    present = set(map(name_key, pool.names))
+    lacking = [target.name for target in encoder.schema.targets if name_key(target.name) not in present]
+    if not lacking:
+        pool = pool.take(~np.isin(pool.places, encoder.labelled(pool).places))
+    if not pool.size:
+        raise ValueError(f"every row of {arguments.path} has its label already")
+    picks = model.query(torch.from_numpy(encoder.inputs(pool)), min(arguments.n, pool.size), method=arguments.method)
+    blanks = {name: np.full(len(picks), "", dtype=object) for name in lacking}
+    write_csv(arguments.output, [(pool.take(picks.numpy()), blanks)])
+    print(f"Wrote {len(picks)} rows to {arguments.output}. Fill in their labels, and pass the file to `pgf update`.")
+
+
 def _update(arguments: argparse.Namespace) -> None:
     output = arguments.output or arguments.ckpt_path
     read_checkpoint(arguments.ckpt_path)  # Before leaving a lock file beside a wrong path.
@@ -103,9 +124,7 @@ def _update(arguments: argparse.Namespace) -> None:
         rows, skipped = Spool.of(encoder, chain([first], chunks))
         known = 0 if arguments.again else rows.longest_prefix(model.tables.absorbed)
         if known == rows.size:
-            raise ValueError(
-                f"the model has already absorbed {arguments.path}. Pass --again to count its rows twice"
-            )
+            raise ValueError(f"the model has already absorbed {arguments.path}. Pass --again to count its rows twice")
         learner, size = model.learner, rows.size - known
 
         def rows_at(positions: np.ndarray) -> np.ndarray:
@@ -114,9 +133,7 @@ def _update(arguments: argparse.Namespace) -> None:
         before = learner.tally
         for start in range(0, size, _BLOCK_ROWS):
             learner.update(
-                *learner.checked(
-                    *rows.take(rows_at(np.arange(start, min(start + _BLOCK_ROWS, size)))), model.device
-                )
+                *learner.checked(*rows.take(rows_at(np.arange(start, min(start + _BLOCK_ROWS, size)))), model.device)
             )
         warn_about_rows(
             before,
@@ -126,12 +143,8 @@ def _update(arguments: argparse.Namespace) -> None:
         )
         model.tables.remember(rows.size, rows.digest())
         model.save(output)
-    notes = [f"{known:,} had been absorbed before"] * bool(known) + [f"{skipped:,} had no target"] * bool(
-        skipped
-    )
-    print(
-        f"Absorbed {size:,} rows{''.join(f'; {note}' for note in notes)}. {output} has now seen {model.rows_seen:,}."
-    )
+    notes = [f"{known:,} had been absorbed before"] * bool(known) + [f"{skipped:,} had no target"] * bool(skipped)
+    print(f"Absorbed {size:,} rows{''.join(f'; {note}' for note in notes)}. {output} has now seen {model.rows_seen:,}.")
 
 
 def _load(path: Path) -> ProgressiveNet:
@@ -150,12 +163,8 @@ def _encoder_for(
     model: ProgressiveNet, chunks: Iterator[Chunk], spelling: Spelling, table: Table | None
 ) -> tuple[Encoder, Iterator[Chunk]]:
     first, state = next(chunks), model.learner.current
-    schema = model.tables.schema or numeric_schema(
-        first.names, state.inputs.center.numel(), len(state.targets.center)
-    )
-    return Encoder(schema, spelling).look_at(first, table.delimiter if table else None), chain(
-        [first], chunks
-    )
+    schema = model.tables.schema or numeric_schema(first.names, state.inputs.center.numel(), len(state.targets.center))
+    return Encoder(schema, spelling).look_at(first, table.delimiter if table else None), chain([first], chunks)
 
 
 def _test_rows(model: ProgressiveNet, options: list[str]) -> Iterator[Chunk]:

@@ -72,9 +72,7 @@ class _SaveConfig(SaveConfigCallback):
     def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         folder = run_dir(trainer)
         folder.mkdir(parents=True, exist_ok=True)
-        self.parser.save(
-            self.config, folder / self.config_filename, skip_none=False, overwrite=True, multifile=False
-        )
+        self.parser.save(self.config, folder / self.config_filename, skip_none=False, overwrite=True, multifile=False)
 
 
 class _Commands(LightningCLI):
@@ -104,9 +102,7 @@ class _Commands(LightningCLI):
         options = self._get(self.config_init, "trainer")
         given = options.callbacks if isinstance(options.callbacks, list) else [options.callbacks]
         callbacks = [callback for callback in given if callback]
-        if options.enable_checkpointing is not False and not any(
-            isinstance(c, StreamCheckpoint) for c in callbacks
-        ):
+        if options.enable_checkpointing is not False and not any(isinstance(c, StreamCheckpoint) for c in callbacks):
             callbacks.append(StreamCheckpoint())
         return super().instantiate_trainer(**kwargs, callbacks=callbacks)
 

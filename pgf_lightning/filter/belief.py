@@ -86,9 +86,7 @@ def project(center: Tensor, covariance: Tensor, cross_covariance: Tensor) -> Pro
         return Projection(center, covariance, root, cross_covariance / root)
     root, failed = torch.linalg.cholesky_ex(covariance)
     if not failed:
-        return Projection(
-            center, covariance, root, torch.linalg.solve_triangular(root, cross_covariance, upper=False)
-        )
+        return Projection(center, covariance, root, torch.linalg.solve_triangular(root, cross_covariance, upper=False))
     # Saturated units or a repeated row leave directions without variance. Those stay where they are.
     values, vectors = torch.linalg.eigh(covariance)
     alive = values > values[-1].clamp(min=0) * len(values) * torch.finfo(values.dtype).eps

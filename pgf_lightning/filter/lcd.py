@@ -52,9 +52,7 @@ def lcd_samples(dimension: int, count: int, on_evaluation: Callable[[], object] 
     options = {"maxfun": evaluation_budget(dimension, count) - 1, "maxcor": 5, "ftol": 1e-12, "gtol": 1e-9}
     # SciPy's idle threads spin against torch's, which slows this up to thirtyfold.
     with ThreadpoolController().select(internal_api="openblas").limit(limits=1):
-        best = optimize.minimize(
-            objective, start.flatten().numpy(), jac=True, method="L-BFGS-B", options=options
-        )
+        best = optimize.minimize(objective, start.flatten().numpy(), jac=True, method="L-BFGS-B", options=options)
     return whiten(torch.from_numpy(best.x).view(start.shape))
 
 

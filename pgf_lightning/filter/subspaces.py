@@ -55,7 +55,11 @@ class Subspace(ABC):
     @property
     def values_per_prediction(self) -> int:
         """Roughly how many numbers the predictor holds for each row."""
-        return _num_prediction_samples(self.network.num_weights) * self.network.width
+        return _num_prediction_samples(self.network.num_weights) * self.values_per_function
+
+    @property
+    def values_per_function(self) -> int:
+        return self.network.width
 
 
 class WeightSpace(Subspace):
@@ -126,9 +130,7 @@ class OutputSpace(Subspace):
     def predictor(self, belief: Belief) -> Predictor:
         def predict(x: Tensor) -> GaussianOutputs:
             outputs, jacobians = self.network.linearize(belief.mean, x)
-            return GaussianOutputs(
-                outputs, belief.times(jacobians.flatten(0, 1)).view_as(jacobians) @ jacobians.mT
-            )
+            return GaussianOutputs(outputs, belief.times(jacobians.flatten(0, 1)).view_as(jacobians) @ jacobians.mT)
 
         return predict
 
@@ -140,6 +142,10 @@ class OutputSpace(Subspace):
     @property
     def values_per_prediction(self) -> int:
         return self.dimension * (3 * self.network.num_weights + NUM_NODES)
+
+    @property
+    def values_per_function(self) -> int:
+        return self.dimension
 
 
 def _num_prediction_samples(num_weights: int) -> int:

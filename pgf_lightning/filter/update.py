@@ -103,10 +103,7 @@ class Filter:
         surprises = state.surprises + 1 if verdict.surprising and not replay else 0
         # A belief that has learnt "no noise at all" is refuted by a single row.
         shifted = (
-            surprises
-            and not verdict.gated
-            and self.learns_noise
-            and any(level.collapsed for level in state.noise)
+            surprises and not verdict.gated and self.learns_noise and any(level.collapsed for level in state.noise)
         )
         state = FilterState(belief, state.prior, verdict.noise, state.count + 1, surprises)
         if shifted or surprises >= guards.SHIFT_RUN:
@@ -141,22 +138,17 @@ class Filter:
         forecast = outputs, covariance if len(units.spread) == 1 else covariance.diag().unsqueeze(0)
         verdict = self._judge(state, forecast, y, units, replay)
         noise = [
-            level.typical * unit**2 / verdict.power
-            for level, unit in zip(verdict.noise, units.spread, strict=True)
+            level.typical * unit**2 / verdict.power for level, unit in zip(verdict.noise, units.spread, strict=True)
         ]
         belief = kalman_update(state.belief, covariance, cross_covariance, verdict.residuals, noise)
         return belief, forecast, verdict, Progress((verdict.power,), 1.0, False)
 
-    def _judge(
-        self, state: FilterState, forecast: Summary, y: Tensor, units: Units, replay: Replay | None
-    ) -> _Verdict:
+    def _judge(self, state: FilterState, forecast: Summary, y: Tensor, units: Units, replay: Replay | None) -> _Verdict:
         """Gate gross outliers, and update the noise before the weights move."""
         likelihood, damping = self.likelihood, replay.power if replay else 1.0
         if not isinstance(likelihood, LocationLikelihood):
             return _Verdict(state.noise, [], damping)
-        columns = zip(
-            y.tolist()[0], units.offset.tolist(), units.scale.tolist(), forecast[0].tolist()[0], strict=True
-        )
+        columns = zip(y.tolist()[0], units.offset.tolist(), units.scale.tolist(), forecast[0].tolist()[0], strict=True)
         residuals = [(target - offset) / scale - mean for target, offset, scale, mean in columns]
         levels, power, gated, surprising = [], 1.0, False, False
         for noise, residual, variance, unit in zip(
@@ -194,9 +186,7 @@ class Filter:
     def _drift(self, state: FilterState) -> FilterState:
         """Let time pass until the next row."""
         if self.process_noise:
-            state = state._replace(
-                belief=state.belief._replace(added=state.belief.added + self.process_noise)
-            )
+            state = state._replace(belief=state.belief._replace(added=state.belief.added + self.process_noise))
         if self.forgetting:
             interval = min(max(round(0.1 / self.forgetting), 1), 50)  # It costs O(D³), so save it up.
             if state.count % interval == 0:
@@ -208,17 +198,13 @@ class Filter:
 class _Sampler:
     """Draws one row's clouds. Their orientations depend on `turn` alone, so a resumed run is identical."""
 
-    def __init__(
-        self, subspace: Subspace, projection: Projection, x: Tensor, samples: Tensor, turn: int
-    ) -> None:
+    def __init__(self, subspace: Subspace, projection: Projection, x: Tensor, samples: Tensor, turn: int) -> None:
         self.subspace, self.x, self.samples, self.turn = subspace, x, samples, turn
         self.center, self.root = projection.center[0], projection.root
 
     def first(self) -> Cloud:
         factor = reorient(torch.ones_like(self.center).diag(), self.turn)
-        return Cloud(
-            torch.zeros_like(self.center), factor, self._outputs(self.center, reorient(self.root, self.turn))
-        )
+        return Cloud(torch.zeros_like(self.center), factor, self._outputs(self.center, reorient(self.root, self.turn)))
 
     def __call__(self, shift: Tensor, factor: Tensor) -> Cloud:
         self.turn += 389

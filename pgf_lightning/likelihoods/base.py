@@ -58,11 +58,7 @@ class Likelihood:
 
     def offset_and_scale(self, center: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         """The network's units, given the targets' statistics."""
-        return (
-            (center, spread)
-            if self.standardizes_targets
-            else (torch.zeros_like(center), torch.ones_like(center))
-        )
+        return (center, spread) if self.standardizes_targets else (torch.zeros_like(center), torch.ones_like(center))
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
         """log p(y | outputs) up to a constant, as (N,), for outputs (N, K) and one row's raw targets (T,)."""
@@ -111,6 +107,4 @@ class LocationLikelihood(Likelihood):
 
     def raw_moments(self, summary: Summary, units: Units) -> tuple[Tensor, Tensor]:
         """The mean and the epistemic variance in raw units."""
-        return torch.addcmul(units.offset, units.scale, summary[0]), units.scale.square() * summary[1].clamp(
-            min=0
-        )
+        return torch.addcmul(units.offset, units.scale, summary[0]), units.scale.square() * summary[1].clamp(min=0)

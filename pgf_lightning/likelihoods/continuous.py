@@ -46,9 +46,7 @@ class StudentT(LocationLikelihood):
         return -0.5 * (math.log(variance) + (self.df + 1) * math.log1p(residual**2 / (self.df * variance)))
 
     def predictive(self, summary: Summary, units: Units) -> StudentTPrediction:
-        return StudentTPrediction(
-            *self.raw_moments(summary, units), units.scale.square() * units.noise, self.df
-        )
+        return StudentTPrediction(*self.raw_moments(summary, units), units.scale.square() * units.noise, self.df)
 
 
 @dataclass(frozen=True)

@@ -63,11 +63,7 @@ class MLP:
         values = first @ _with_ones(x.float()).T  # (S, units, n)
         for layer in later:
             units = values.shape[1]
-            direct = (
-                layer[..., -1:]
-                if layer.shape[2] == units + 1
-                else layer[..., units:] @ _with_ones(x.float()).T
-            )
+            direct = layer[..., -1:] if layer.shape[2] == units + 1 else layer[..., units:] @ _with_ones(x.float()).T
             values = torch.baddbmm(direct, layer[..., :units], self.activation.forward(values))
         return values.mT
 
@@ -92,9 +88,7 @@ class MLP:
 
         rows, outputs = values[-1].shape
         last = inputs[-1].unsqueeze(1)
-        blocks = [
-            last if outputs == 1 else torch.kron(torch.eye(outputs, dtype=x.dtype, device=x.device), last)
-        ]
+        blocks = [last if outputs == 1 else torch.kron(torch.eye(outputs, dtype=x.dtype, device=x.device), last)]
         gradient = layers[-1]
         for index in reversed(range(len(layers) - 1)):
             units, fan_in = self.shapes[index]

@@ -43,9 +43,7 @@ class Chunk(NamedTuple):
         """With these columns. A chunk without a header is taken to have them in that order."""
         if self.is_unnamed and len(self.names) == len(names):
             return self._replace(names=names)
-        return self._replace(
-            names=names, columns=[self.columns[index] for index in find_columns(self.names, names)]
-        )
+        return self._replace(names=names, columns=[self.columns[index] for index in find_columns(self.names, names)])
 
     @property
     def is_unnamed(self) -> bool:
@@ -53,9 +51,7 @@ class Chunk(NamedTuple):
 
     def refuse(self, column: int, row: int, problem: str) -> ValueError:
         cell = self.columns[column][row]
-        return ValueError(
-            f"column {self.names[column]!r}, {self.unit} {self.places[row]}: {str(cell)!r} {problem}"
-        )
+        return ValueError(f"column {self.names[column]!r}, {self.unit} {self.places[row]}: {str(cell)!r} {problem}")
 
     @classmethod
     def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
@@ -98,11 +94,7 @@ def _cells(series: pd.Series) -> np.ndarray:
     if series.dtype.kind == "M":
         return (series.dt.tz_convert(None) if series.dt.tz else series).to_numpy("datetime64[us]")
     if series.dtype.kind in "fiu":
-        return (
-            series.to_numpy()
-            if isinstance(series.dtype, np.dtype)
-            else series.to_numpy(float, na_value=np.nan)
-        )
+        return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.to_numpy(float, na_value=np.nan)
     return series.to_numpy(object)
 
 

@@ -63,9 +63,7 @@ def sample_rows(chunks: Iterable[Chunk]) -> Chunk:
         mark = np.arange(total, total + chunk.size)
         for index, cells in enumerate(chunk.columns):
             if len(known := seen.setdefault(index, set())) <= MAX_CLASSES:
-                for row, cell in (
-                    pd.Series(cells, dtype=cells.dtype).drop_duplicates()[: MAX_CLASSES + 1].items()
-                ):
+                for row, cell in pd.Series(cells, dtype=cells.dtype).drop_duplicates()[: MAX_CLASSES + 1].items():
                     if str(cell) not in known:
                         known.add(str(cell))
                         mark[row] = 0
@@ -85,11 +83,7 @@ def infer_schema(sample: Chunk, hints: Hints, given: Spelling, delimiter: str | 
         {_find(sample, name) for name in names} for names in (hints.categorical, hints.numeric, hints.ignore)
     )
     kinds = {
-        index: "category"
-        if index in categorical
-        else "number"
-        if index in numeric
-        else _kind(sample, index, given)
+        index: "category" if index in categorical else "number" if index in numeric else _kind(sample, index, given)
         for index in range(len(sample.names))
         if index not in ignored
     }
@@ -111,13 +105,9 @@ def infer_schema(sample: Chunk, hints: Hints, given: Spelling, delimiter: str | 
         raise ValueError(
             f"the table has no column to predict from. Its columns are {sample.names}, and left out: {left_out}"
         )
-    columns = [
-        _target(sample, index, kinds[index], spelling, hints.task, alone=len(targets) == 1)
-        for index in targets
-    ]
-    if len(columns) > 1 and any(column.kind == "category" for column in columns):
-        if any(len(column.categories) != 2 for column in columns):
-            raise ValueError("several targets must all be numbers, or all have two classes")
+    columns = [_target(sample, index, kinds[index], spelling, hints.task, alone=len(targets) == 1) for index in targets]
+    if len(columns) > 1 and {len(column.categories) for column in columns} not in ({0}, {2}):
+        raise ValueError("several targets must all be numbers, or all have two classes")
     return Schema(inputs, columns, left_out, sample.names, spelling, delimiter)
 
 
@@ -130,8 +120,7 @@ def _find(sample: Chunk, name: Name) -> int:
         return int(name) % len(keys)
     close = get_close_matches(str(name), sample.names, 1)
     raise ValueError(
-        f"there is no column {name!r}. "
-        + (f"Did you mean {close[0]!r}?" if close else f"There are {sample.names}")
+        f"there is no column {name!r}. " + (f"Did you mean {close[0]!r}?" if close else f"There are {sample.names}")
     )
 
 
@@ -176,23 +165,19 @@ def _input(sample: Chunk, index: int, kind: str, spelling: Spelling, insist: boo
     known = values[~np.isnan(values)]
     if not len(known):
         return "empty"
-    if kind == "number" and not insist and _IDENTIFIER.fullmatch(key(column.name)):
-        if len(np.unique(known)) == len(values) > 20 and (known % 1 == 0).all():
-            return "an identifier"
+    named_like_one = kind == "number" and not insist and _IDENTIFIER.fullmatch(key(column.name))
+    if named_like_one and len(np.unique(known)) == len(values) > 20 and (known % 1 == 0).all():
+        return "an identifier"
     if kind in ("date", "time"):
         span, has_times = np.ptp(known), kind == "time" or np.ptp(known % 1) > 1e-6
         periods = [1.0, 0.5] * bool(has_times) + [7.0] * bool(span >= 14) + [365.2425] * bool(span >= 300)
         column = replace(column, periods=periods)
     features, unknown = column.features(values)
     typical = np.median if kind == "number" else np.mean
-    return replace(
-        column, fill=typical(features[~unknown].astype(float), axis=0).tolist(), flagged=bool(unknown.any())
-    )
+    return replace(column, fill=typical(features[~unknown].astype(float), axis=0).tolist(), flagged=bool(unknown.any()))
 
 
-def _target(
-    sample: Chunk, index: int, kind: str, spelling: Spelling, task: str | None, alone: bool
-) -> Column:
+def _target(sample: Chunk, index: int, kind: str, spelling: Spelling, task: str | None, alone: bool) -> Column:
     name = sample.names[index]
     if kind in ("empty", "date", "time"):
         raise ValueError(
@@ -203,18 +188,12 @@ def _target(
     if kind == "number" and task is None:
         values = spelling.read(sample, index, kind)
         distinct = np.unique(values[~np.isnan(values)])
-        codes = (
-            2 <= len(distinct) <= (10 if alone else 2)
-            and distinct[0] in (0, 1)
-            and (np.diff(distinct) == 1).all()
-        )
+        codes = 2 <= len(distinct) <= (10 if alone else 2) and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
         if not ((codes or distinct.tolist() == [-1, 1]) and len(values) >= 3 * len(distinct)):
             return Column(name, "number")
     labels = [cell for cell, _ in _count_categories(sample, index, spelling)]
     if not 2 <= len(labels) <= MAX_CLASSES:
-        raise ValueError(
-            f"classification needs 2 to {MAX_CLASSES} classes, but the target {name!r} has {len(labels)}"
-        )
+        raise ValueError(f"classification needs 2 to {MAX_CLASSES} classes, but the target {name!r} has {len(labels)}")
     return Column(name, "category", labels)
 
 
@@ -227,10 +206,7 @@ def _count_categories(sample: Chunk, index: int, spelling: Spelling) -> list[tup
         cell = cell.item() if isinstance(cell, np.generic) else cell
         spelt.setdefault(category_key(cell), cell if isinstance(cell, int | float) else str(cell).strip())
         counts[category_key(cell)] += count
-    return [
-        (spelt[name], counts[name])
-        for name in sorted(spelt, key=lambda name: (len(name) * name.isdigit(), name))
-    ]
+    return [(spelt[name], counts[name]) for name in sorted(spelt, key=lambda name: (len(name) * name.isdigit(), name))]
 
 
 def numeric_schema(names: list[str], num_inputs: int, num_targets: int) -> Schema:

@@ -58,11 +58,7 @@ def find_header(head: list[Record]) -> tuple[list[str], list[Record]]:
         return narrow and _SPELLING.kind_of(next(cell for cell in cells if str(cell).strip())) == "text"
 
     start = next((index for index, (_, cells) in enumerate(head[:20]) if not is_title(cells)), 0)
-    if (
-        start
-        and _is_data(head[start][1], head[start + 1 :])
-        and _filled(head[start - 1][1]) > max(1, filled // 2)
-    ):
+    if start and _is_data(head[start][1], head[start + 1 :]) and _filled(head[start - 1][1]) > max(1, filled // 2):
         start -= 1  # That was a header of the wrong width, which the caller will refuse.
     first, body = head[start][1], head[start + 1 :]
     size = max(extent(cells) for _, cells in head[start:] if len(cells) <= len(first))
@@ -97,10 +93,7 @@ def _is_sum(cells: np.ndarray) -> bool:
 def _is_data(first: Sequence[Any], body: list[Record]) -> bool:
     """A first row is data if it has no text where the next rows have numbers or dates."""
     typed = {
-        i
-        for _, cells in body[:5]
-        for i, cell in enumerate(cells)
-        if _SPELLING.kind_of(cell) in ("number", "date")
+        i for _, cells in body[:5] for i, cell in enumerate(cells) if _SPELLING.kind_of(cell) in ("number", "date")
     }
     cells = np.array([cell for index, cell in enumerate(first) if index in typed or not body], dtype=object)
     kinds = [_SPELLING.kind_of(cell) for cell in _SPELLING.categories(cells)[1]]

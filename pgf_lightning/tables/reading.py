@@ -41,9 +41,7 @@ class Table:
         self.source = Path(source).expanduser() if isinstance(source, str | os.PathLike) else source
         if not isinstance(self.source, Path | Iterable):
             raise ValueError(f"a table is a path, a DataFrame or an iterable of rows, not {source!r}")
-        if isinstance(source, Mapping | list | tuple) and not any(
-            isinstance(part, pd.DataFrame) for part in source
-        ):
+        if isinstance(source, Mapping | list | tuple) and not any(isinstance(part, pd.DataFrame) for part in source):
             self.source = pd.DataFrame(source)
         self.encoding, self.delimiter, self.sheet = encoding, delimiter, sheet
         self.name = str(source) if isinstance(self.source, Path) else "the table"
@@ -63,9 +61,7 @@ class Table:
         empty = True
         for chunk in self._file_chunks() if isinstance(self.source, Path) else _frame_chunks(self._frames()):
             if len(chunk.names) > MAX_COLUMNS:
-                raise ValueError(
-                    f"{self.name} has {len(chunk.names):,} columns, and the limit is {MAX_COLUMNS:,}"
-                )
+                raise ValueError(f"{self.name} has {len(chunk.names):,} columns, and the limit is {MAX_COLUMNS:,}")
             if chunk.size:
                 empty = False
                 yield chunk
@@ -76,9 +72,7 @@ class Table:
         for part in [self.source] if isinstance(self.source, pd.DataFrame | np.ndarray) else self.source:
             frame = pd.DataFrame([part]) if isinstance(part, Mapping | pd.Series) else part
             if not isinstance(frame, pd.DataFrame | np.ndarray) or frame.ndim != 2:
-                raise ValueError(
-                    f"a stream must yield DataFrames or dicts of cells, not {type(part).__name__}"
-                )
+                raise ValueError(f"a stream must yield DataFrames or dicts of cells, not {type(part).__name__}")
             yield frame
 
     def _file_chunks(self) -> Iterator[Chunk]:
@@ -123,9 +117,7 @@ class Table:
                 "Save it as UTF-8, or set encoding, such as cp1252 or utf-16"
             ) from error
         except csv.Error as error:
-            raise ValueError(
-                f"{self.source}, line {reader.line_num}: {error}. Is a quote left open?"
-            ) from error
+            raise ValueError(f"{self.source}, line {reader.line_num}: {error}. Is a quote left open?") from error
 
     def _chunks(self, records: Iterator[Record]) -> Iterator[Chunk]:
         unit = self.unit
@@ -140,22 +132,16 @@ class Table:
         while rows := pending:
             pending = list(islice(records, _CHUNK_CELLS // len(names) + 1))
             if not pending and ends_in_totals(rows, len(names)):
-                raise ValueError(
-                    f"{self.name}, {unit} {rows[-1][0]}: this looks like a row of totals. Remove it"
-                )
+                raise ValueError(f"{self.name}, {unit} {rows[-1][0]}: this looks like a row of totals. Remove it")
             grid = np.empty((len(rows), len(names)), dtype=object)
             for row, (place, cells) in enumerate(rows):
                 if len(cells) != len(names) and (len(cells) < len(names) or extent(cells) > len(names)):
-                    raise ValueError(
-                        f"{self.name}, {unit} {place}: expected {len(names)} cells, found {len(cells)}"
-                    )
+                    raise ValueError(f"{self.name}, {unit} {place}: expected {len(names)} cells, found {len(cells)}")
                 grid[row] = cells[: len(names)]
             yield Chunk(names, list(grid.T), np.array([place for place, _ in rows]), unit)
 
 
-def open_table(
-    table: Table, schema: Schema, spelling: Spelling | None = None
-) -> tuple[Encoder, Iterator[Chunk]]:
+def open_table(table: Table, schema: Schema, spelling: Spelling | None = None) -> tuple[Encoder, Iterator[Chunk]]:
     """An encoder that has seen how the table's first chunk is spelt, and all the chunks."""
     chunks = iter(table)
     first = next(chunks)
@@ -167,10 +153,6 @@ def _frame_chunks(frames: Iterable[Any]) -> Iterator[Chunk]:
     for frame in frames:
         size = _CHUNK_CELLS // max(frame.shape[1], 1) + 1
         for start in range(0, len(frame), size):
-            part = (
-                frame[start : start + size]
-                if isinstance(frame, np.ndarray)
-                else frame.iloc[start : start + size]
-            )
+            part = frame[start : start + size] if isinstance(frame, np.ndarray) else frame.iloc[start : start + size]
             yield frame_chunk(part, first_row + start)
         first_row += len(frame)

@@ -108,19 +108,15 @@ class Encoder:
             if delimiter == schema.delimiter
             else replace(schema.spelling, decimal=usual_decimal(delimiter))
         )
-        typed = {
-            name_key(column.name) for column in (*schema.inputs, *schema.targets) if column.kind != "category"
-        }
-        indices = [index for index, name in enumerate(self._names(sample)) if name_key(name) in typed]
+        typed = {name_key(column.name) for column in (*schema.inputs, *schema.targets) if column.kind != "category"}
+        indices = [index for index, name in enumerate(self.names(sample)) if name_key(name) in typed]
         self._spelling = settle(self._given, sample, indices, usual)
         return self
 
     def inputs(self, chunk: Chunk) -> np.ndarray:
         x, surprises = np.empty((chunk.size, self.schema.num_features)), np.zeros(chunk.size, dtype=bool)
         start = 0
-        for column, (_, values) in zip(
-            self.schema.inputs, self._read(chunk, self.schema.inputs), strict=True
-        ):
+        for column, (_, values) in zip(self.schema.inputs, self._read(chunk, self.schema.inputs), strict=True):
             features, unknown = column.features(values)
             block, start = x[:, start : start + len(column.fill)], start + len(column.fill) + column.flagged
             block[:], block[unknown] = features, column.fill
@@ -136,9 +132,7 @@ class Encoder:
         targets = self._read(chunk, self.schema.targets)
         for column, (index, values) in zip(self.schema.targets, targets, strict=True):
             if column.kind == "category" and (values < 0).any():
-                raise chunk.refuse(
-                    index, int(np.argmax(values < 0)), f"is not one of the {column.describe()}"
-                )
+                raise chunk.refuse(index, int(np.argmax(values < 0)), f"is not one of the {column.describe()}")
         y = np.stack([values for _, values in targets], axis=1)
         keep = ~np.isnan(y).any(axis=1)
         return Labelled(self.inputs(chunk)[keep], y[keep], chunk.places[keep])
@@ -148,12 +142,10 @@ class Encoder:
         if self._spelling is None:
             self.look_at(chunk)
         assert self._spelling is not None
-        indices = find_columns(self._names(chunk), [column.name for column in columns])
-        return [
-            (i, column.values(chunk, i, self._spelling)) for i, column in zip(indices, columns, strict=True)
-        ]
+        indices = find_columns(self.names(chunk), [column.name for column in columns])
+        return [(i, column.values(chunk, i, self._spelling)) for i, column in zip(indices, columns, strict=True)]
 
-    def _names(self, chunk: Chunk) -> list[str]:
+    def names(self, chunk: Chunk) -> list[str]:
         """A table without a header has the training table's columns, with or without its targets."""
         if not chunk.is_unnamed:
             return chunk.names
@@ -169,6 +161,7 @@ class Encoder:
 def category_key(cell: Any) -> str:
     """The labels 1, 1.0 and "1.0" are the same."""
     text = key(cell)
+    text = text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text  # As our own files guard them.
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
 
 
@@ -181,8 +174,6 @@ def settle(given: Spelling, sample: Chunk, columns: Sequence[int], usual: Spelli
     """A decimal point is taken on trust only where no number has a comma: 3,750 needs proof or an option."""
     proven = given.settled_by(sample, columns, replace(usual, decimal=None))
     texts = (sample.columns[index] for index in columns if sample.columns[index].dtype == object)
-    if proven.decimal or (
-        usual.decimal == "." and any("," in str(cell) for cells in texts for cell in cells)
-    ):
+    if proven.decimal or (usual.decimal == "." and any("," in str(cell) for cells in texts for cell in cells)):
         return proven
     return given.settled_by(sample, columns, usual)

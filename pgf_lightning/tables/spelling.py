@@ -59,24 +59,14 @@ class Spelling:
 
     def settled_by(self, chunk: Chunk, columns: Sequence[int], otherwise: "Spelling") -> "Spelling":
         """Fill in what these columns of numbers or dates prove, and take the rest from `otherwise`."""
-        texts = [
-            pd.unique(chunk.columns[column]) for column in columns if chunk.columns[column].dtype == object
-        ]
+        texts = [pd.unique(chunk.columns[column]) for column in columns if chunk.columns[column].dtype == object]
         # One proof for each column is enough. Its other cells must then agree, or are refused.
         marks = {next(filter(None, map(_proven_decimal, cells)), None) for cells in texts} - {None}
-        orders = {next((o for o in map(_proven_order, cells) if o is not None), None) for cells in texts} - {
-            None
-        }
+        orders = {next((o for o in map(_proven_order, cells) if o is not None), None) for cells in texts} - {None}
 
         def choose(given: Any, proven: set[Any], fallback: Any) -> Any:
             return (
-                given
-                if given is not None
-                else fallback
-                if not proven
-                else proven.pop()
-                if len(proven) == 1
-                else None
+                given if given is not None else fallback if not proven else proven.pop() if len(proven) == 1 else None
             )
 
         return Spelling(
@@ -121,9 +111,7 @@ class Spelling:
                     raise chunk.refuse(column, int(np.argmax(codes == index)), str(error)) from None
             values = parsed[codes]
         if (infinite := np.isinf(values)).any():
-            raise chunk.refuse(
-                column, int(infinite.argmax()), "is not finite. Correct it, or list it in na_values"
-            )
+            raise chunk.refuse(column, int(infinite.argmax()), "is not finite. Correct it, or list it in na_values")
         return np.where(np.isin(values, self._sentinels), np.nan, values) if self._sentinels else values
 
     def _plain_numbers(self, cells: np.ndarray) -> np.ndarray | None:
@@ -141,9 +129,7 @@ class Spelling:
             readings = {mark: _number(cell, mark) for mark in self.decimal or ".,"}
             doubt = "could have a decimal mark or a thousands separator. Set decimal to '.' or ','"
         elif kind == "date":
-            readings = {
-                first: _date(cell, first) for first in (True, False) if self.dayfirst in (None, first)
-            }
+            readings = {first: _date(cell, first) for first in (True, False) if self.dayfirst in (None, first)}
             doubt = "could have the day or the month first. Set dayfirst to true or false"
         else:
             readings = {None: _time(cell)}
@@ -155,7 +141,8 @@ class Spelling:
         if key(cell) in _BLANK_NUMBERS:
             return math.nan
         raise ValueError(
-            f"is not a {kind} like the rest. Correct it, list it in na_values, or list the column in categorical or ignore"
+            f"is not a {kind} like the rest. "
+            "Correct it, list it in na_values, or list the column in categorical or ignore"
         )
 
 
@@ -175,9 +162,7 @@ def _proven_order(cell: Any) -> bool | None:
 
 def _number(cell: Any, decimal: str) -> float | None:
     if not isinstance(cell, str):
-        return (
-            float(cell) if isinstance(cell, numbers.Number) and not isinstance(cell, bool | complex) else None
-        )  # type: ignore[arg-type]
+        return float(cell) if isinstance(cell, numbers.Number) and not isinstance(cell, bool | complex) else None  # type: ignore[arg-type]
     text = key(cell).translate(_SIGNS).strip()
     if text.lstrip("+-") in ("inf", "infinity"):
         return float(text)

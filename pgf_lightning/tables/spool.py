@@ -41,9 +41,7 @@ class Spool:
 
     def take(self, index: np.ndarray) -> Rows:
         records = torch.from_numpy(self._gather(index))
-        return Rows(
-            records[:, 1 : 1 + self.num_inputs].contiguous(), records[:, 1 + self.num_inputs :].contiguous()
-        )
+        return Rows(records[:, 1 : 1 + self.num_inputs].contiguous(), records[:, 1 + self.num_inputs :].contiguous())
 
     def place(self, row: int) -> int:
         return int(self._gather(np.array([row]))[0, 0])
@@ -52,12 +50,8 @@ class Spool:
         """The first `stop` rows, in order."""
         stop = self.size if stop is None else stop
         for start in range(0, stop, _BLOCK_ROWS):
-            records = np.frombuffer(self._read(start, min(_BLOCK_ROWS, stop - start))).reshape(
-                -1, self._width
-            )
-            yield Labelled(
-                records[:, 1 : 1 + self.num_inputs], records[:, 1 + self.num_inputs :], records[:, 0]
-            )
+            records = np.frombuffer(self._read(start, min(_BLOCK_ROWS, stop - start))).reshape(-1, self._width)
+            yield Labelled(records[:, 1 : 1 + self.num_inputs], records[:, 1 + self.num_inputs :], records[:, 0])
 
     def digest(self, stop: int | None = None) -> int:
         """A positive 63-bit fingerprint of the first `stop` rows' values."""

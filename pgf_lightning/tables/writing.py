@@ -23,9 +23,7 @@ def prediction_columns(prediction: Prediction, targets: list[Column], level: flo
     columns, size = {}, prediction.batch_shape[0]
     if isinstance(prediction, ClassPrediction):
         probs = prediction.probs.cpu().numpy()
-        probs = (
-            np.stack([1 - probs, probs], axis=-1) if isinstance(prediction, BernoulliPrediction) else probs
-        )
+        probs = np.stack([1 - probs, probs], axis=-1) if isinstance(prediction, BernoulliPrediction) else probs
         for target, table in zip(targets, probs.reshape(size, len(targets), -1).swapaxes(0, 1), strict=True):
             labels = target.categories or list(range(table.shape[1]))
             columns[f"{target.name}_label"] = np.array(labels, dtype=object)[table.argmax(1)]
@@ -40,8 +38,7 @@ def prediction_columns(prediction: Prediction, targets: list[Column], level: flo
     )
     for index, target in enumerate(targets):
         columns |= {
-            f"{target.name}_{name}": part.reshape(size, -1)[:, index].cpu().numpy()
-            for name, part in parts.items()
+            f"{target.name}_{name}": part.reshape(size, -1)[:, index].cpu().numpy() for name, part in parts.items()
         }
     return columns
 

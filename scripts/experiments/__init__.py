@@ -1,6 +1,6 @@
 """Each experiment takes a `Runner`, saves its figures, and returns its tables as Markdown."""
 
-from . import figures, quality, streams, uci
+from . import active, figures, quality, streams, uci
 
 EXPERIMENTS = {
     "fig2": figures.cubic,
@@ -16,4 +16,6 @@ EXPERIMENTS = {
     "likelihoods": quality.likelihoods,
     "streams": streams.streams,
     "tables": streams.tables,
+    "active": active.curves,
+    "contexts": active.objectives,
 }

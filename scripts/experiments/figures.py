@@ -7,10 +7,10 @@ import torch
 from lightning import Callback
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from pgf_lightning.datamodules import CubicDataModule, MoonsDataModule
 
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.baselines import Algorithm1
-from pgf_lightning.datamodules import CubicDataModule, MoonsDataModule
 from pgf_lightning.filter.samples import random_samples
 from pgf_lightning.metrics import UCE
 from pgf_lightning.plots import decision_surface
@@ -25,9 +25,7 @@ GRID = np.linspace(-6, 6, 200)
 
 def cubic_run(method: str, rows: int, seed: int) -> dict[str, Any]:
     data = CubicDataModule(num_train=rows, num_test=TEST_ROWS, seed=seed)
-    model, seconds = fit(
-        method, data, seed, hidden=[100], **({"noise_variance": 9.0} if method == "paper" else {})
-    )
+    model, seconds = fit(method, data, seed, hidden=[100], **({"noise_variance": 9.0} if method == "paper" else {}))
     (x, y), band = data.splits.test, model.predict(GRID)
     return score(model, x, y) | {
         "input_uce": UCE(3, "input")(model.predict(x), y, x).item(),
@@ -112,7 +110,7 @@ def moons(runner: Runner) -> str:
     (turning,) = runner.map(rotating_run, {(): runner.repeats(5)}).values()
     accuracy, figure = values(turning, "accuracy"), Figure(figsize=(6, 3), layout="constrained")
     axes = figure.subplots()
-    _curve(axes, 20 * np.arange(11), accuracy.T, None)
+    draw_curve(axes, 20 * np.arange(11), accuracy.T, None)
     axes.set(xlabel="Rotation in degrees", ylabel="Accuracy after 100 rows")
     rows = [[f"{len(still)} runs of 1,350 rows", mean(still, "accuracy", ".2%")],
             [f"{len(turning)} runs of ten rotations: mean", f"{accuracy[:, 1:].mean():.2%}"],
@@ -129,23 +127,18 @@ def moons(runner: Runner) -> str:
 def scarce_moons(runner: Runner) -> str:
     """Figure 5: the moons' accuracy against the number of rows"""
     sizes, methods = [25, 50, 100, 200, 400], ["default", "accurate", "kbnn"]
-    results = runner.map(
-        moons_run, {(method, size): runner.repeats(10) for method in methods for size in sizes}
-    )
+    results = runner.map(moons_run, {(method, size): runner.repeats(10) for method in methods for size in sizes})
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     for method in methods:
-        _curve(
+        draw_curve(
             axes,
             sizes,
             [values(results[method, size], "accuracy") for size in sizes],
             LABELS[method].strip("`"),
         )
     _log_axis(axes, sizes, "Training rows", "Accuracy")
-    rows = [
-        [LABELS[method], *(mean(results[method, size], "accuracy", ".1%") for size in sizes)]
-        for method in methods
-    ]
+    rows = [[LABELS[method], *(mean(results[method, size], "accuracy", ".1%") for size in sizes)] for method in methods]
     return runner.figure("fig5", figure) + "\n" + table(["Rows", *sizes], rows)
 
 
@@ -159,9 +152,7 @@ def samples_run(sampler: str, count: int, seed: int) -> dict[str, float]:
         samples = torch.cat([half, -half], dim=1).T.float()
     splits = CubicDataModule(num_train=200, num_test=300).splits
     rows = splits.train.take(np.random.RandomState(seed).permutation(200))
-    return score(
-        Algorithm1(hidden=[20], samples=samples, noise=9 / rows.y.var().item()).fit_rows(rows), *splits.test
-    )
+    return score(Algorithm1(hidden=[20], samples=samples, noise=9 / rows.y.var().item()).fit_rows(rows), *splits.test)
 
 
 def sample_sets(runner: Runner) -> str:
@@ -173,13 +164,13 @@ def sample_sets(runner: Runner) -> str:
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     for sampler in samplers:
-        _curve(axes, counts, [values(results[sampler, count], "rmse") for count in counts], sampler)
+        draw_curve(axes, counts, [values(results[sampler, count], "rmse") for count in counts], sampler)
     _log_axis(axes, counts, "Samples", "RMSE")
     rows = [[sampler, *(spread(results[sampler, count], "rmse") for count in counts)] for sampler in samplers]
     return runner.figure("fig6", figure) + "\n" + table(["RMSE by samples", *counts], rows)
 
 
-def _curve(axes: Axes, x: Any, runs: Any, label: str | None) -> None:
+def draw_curve(axes: Axes, x: Any, runs: Any, label: str | None) -> None:
     """The mean of each row of `runs`, within one standard deviation."""
     center, deviation = np.mean(runs, axis=1), np.std(runs, axis=1)
     axes.plot(x, center, marker="o", markersize=3, label=label)

@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
+from pgf_lightning.datamodules import ArrayDataModule, MoonsDataModule
 from sklearn import datasets
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.linear_model import BayesianRidge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-
-from pgf_lightning.datamodules import ArrayDataModule, MoonsDataModule
 
 from .methods import LABELS, fit, score
 from .runner import Runner, mean, table
@@ -32,14 +31,11 @@ def small_run(name: str, rows: int, seed: int) -> dict[str, float]:
     x, y, test_x, test_y = _split(name, rows, seed)
 
     def process(length_scale: Any) -> GaussianProcessRegressor:
-        return GaussianProcessRegressor(
-            ConstantKernel() * RBF(length_scale) + WhiteKernel(0.1), normalize_y=True
-        )
+        return GaussianProcessRegressor(ConstantKernel() * RBF(length_scale) + WhiteKernel(0.1), normalize_y=True)
 
     peers = {"ridge": BayesianRidge(), "gp": process(3.0), "ard": process(np.full(x.shape[1], 3.0))}
     errors = {
-        name: make_pipeline(StandardScaler(), peer).fit(x, y).predict(test_x) - test_y
-        for name, peer in peers.items()
+        name: make_pipeline(StandardScaler(), peer).fit(x, y).predict(test_x) - test_y for name, peer in peers.items()
     }
     ours = score(fit("accurate", ArrayDataModule(x, y, seed=seed), seed)[0], test_x, test_y)
     return ours | {name: np.sqrt(np.mean(error**2)) for name, error in errors.items()}
@@ -47,9 +43,7 @@ def small_run(name: str, rows: int, seed: int) -> dict[str, float]:
 
 def small_data(runner: Runner) -> str:
     """Scarce rows, against a linear model and Gaussian processes"""
-    cases = [(name, rows) for name in ("diabetes", "Friedman 1", "pure noise") for rows in (30, 100, 350)][
-        :-1
-    ]
+    cases = [(name, rows) for name in ("diabetes", "Friedman 1", "pure noise") for rows in (30, 100, 350)][:-1]
     results = runner.map(small_run, {case: runner.repeats(10) for case in cases})
     header = [
         "RMSE",
@@ -113,13 +107,7 @@ def growing_noise_run(likelihood: str, method: str, seed: int) -> dict[str, floa
 def outlier_run(likelihood: str, share: float, seed: int) -> dict[str, float]:
     x, y, *test = _split("Friedman 1", 1000, seed)
     random = np.random.RandomState(seed + 1)
-    y = (
-        y
-        + (random.uniform(size=1000) < share)
-        * random.choice([-1, 1], 1000)
-        * random.uniform(3, 20, 1000)
-        * y.std()
-    )
+    y = y + (random.uniform(size=1000) < share) * random.choice([-1, 1], 1000) * random.uniform(3, 20, 1000) * y.std()
     return score(fit("accurate", ArrayDataModule(x, y, seed=seed), seed, likelihood=likelihood)[0], *test)
 
 
@@ -131,9 +119,21 @@ def likelihoods(runner: Runner) -> str:
         outlier_run,
         {(name, share): runner.repeats(2) for name in ("student_t", "gaussian") for share in (0, 0.05)},
     )
-    return "\n".join([
-        table(["Inside the 90 % interval", "Settings", "Quietest third", "Middle third", "Noisiest third"],
-              [[name, LABELS[method], *(mean(runs, third, ".1%") for third in "012")] for (name, method), runs in growing.items()]),
-        table(["RMSE", "Clean", "5 % outliers"],
-              [[name, *(mean(spoilt[name, share], "rmse") for share in (0, 0.05))] for name in ("student_t", "gaussian")]),
-    ])  # fmt: skip
+    return "\n".join(
+        [
+            table(
+                ["Inside the 90 % interval", "Settings", "Quietest third", "Middle third", "Noisiest third"],
+                [
+                    [name, LABELS[method], *(mean(runs, third, ".1%") for third in "012")]
+                    for (name, method), runs in growing.items()
+                ],
+            ),
+            table(
+                ["RMSE", "Clean", "5 % outliers"],
+                [
+                    [name, *(mean(spoilt[name, share], "rmse") for share in (0, 0.05))]
+                    for name in ("student_t", "gaussian")
+                ],
+            ),
+        ]
+    )

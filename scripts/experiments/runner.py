@@ -49,10 +49,7 @@ class Runner:
 
     def map(self, function: Callable[..., Any], cases: dict[tuple, Iterable[int]]) -> dict[tuple, list[Any]]:
         """`function(*case, seed)` for each case and each of its seeds."""
-        paths = {
-            case: [(self._path(function, (*case, seed)), seed) for seed in seeds]
-            for case, seeds in cases.items()
-        }
+        paths = {case: [(self._path(function, (*case, seed)), seed) for seed in seeds] for case, seeds in cases.items()}
         jobs = [
             self._pool.submit(_run_and_keep, path, function, (*case, seed))
             for case, runs in paths.items()
@@ -86,10 +83,7 @@ def _run_and_keep(path: Path, function: Callable[..., Any], arguments: tuple) ->
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    return (
-        "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows])
-        + "\n"
-    )
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows]) + "\n"
 
 
 def values(runs: list[dict[str, Any]], name: str) -> np.ndarray:

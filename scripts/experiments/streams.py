@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pgf_lightning.datamodules import TableDataModule
 from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.callbacks import ReplayBudget
-from pgf_lightning.datamodules import TableDataModule
 
 from .methods import config, quiet_trainer, score
 from .runner import Runner, mean, table
 
 FILES: dict[str, dict[str, Any]] = {
-    "streams/bike_hour.csv": {"target": "cnt", "ignore": ["casual", "registered"]},
+    "streams/bike_hour.csv": {"target": "cnt", "ignore": ["casual", "registered"], "categorical": ["hr"]},
     "streams/elec.csv": {"target": "class"},
     "tables/AirQualityUCI.csv": {"target": "CO(GT)", "na_values": -200},
     "tables/auto-mpg.data": {"target": 0},
@@ -28,7 +28,7 @@ TUNING_ROWS = 3000  # Every method's setting is chosen on the stream's first row
 GRIDS = {
     "No drift": [None],
     "`process_noise`": [1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1],
-    "river: linear model": [0.001, 0.01, 0.1, 1.0],
+    "river: linear model": [1e-4, 0.001, 0.01, 0.1, 1.0],
     "river: adaptive tree": [50, 200],
     "river: adaptive forest": [50],
     "The last target": [None],
@@ -66,13 +66,9 @@ def stream_run(folder: Path, name: str, method: str, setting: Any, limit: int | 
     classifies = data.schema.classifies
     if method in ("No drift", "`process_noise`"):
         trainer = quiet_trainer(max_steps=limit or -1, log_every_n_steps=1000)
-        trainer.fit(
-            ProgressiveNet(subspace="outputs", process_noise=setting or 0.0, seed=seed), datamodule=data
-        )
+        trainer.fit(ProgressiveNet(subspace="outputs", process_noise=setting or 0.0, seed=seed), datamodule=data)
         totals = trainer.callback_metrics
-        return (
-            1 - totals["stream_total/accuracy"].item() if classifies else totals["stream_total/rmse"].item()
-        )
+        return 1 - totals["stream_total/accuracy"].item() if classifies else totals["stream_total/rmse"].item()
     x, y = _arrays(data.splits.train, limit)
     guesses = np.r_[0, y[:-1]]
     if method != "The last target":
@@ -88,11 +84,7 @@ def streams(runner: Runner) -> str:
     names = [name for name in FILES if name.startswith("streams")]
     if not (runner.data_dir and all((runner.data_dir / name).exists() for name in names)):
         return f"Left out: --data_dir must hold {' and '.join(names)}.\n"
-    grids = (
-        GRIDS
-        if runner.has("river")
-        else {method: grid for method, grid in GRIDS.items() if "river" not in method}
-    )
+    grids = GRIDS if runner.has("river") else {method: grid for method, grid in GRIDS.items() if "river" not in method}
     tuning_rows, limit = (300, 1000) if runner.quick else (TUNING_ROWS, None)
     cases = {
         (runner.data_dir, name, method, value, tuning_rows): [0]
@@ -109,9 +101,7 @@ def streams(runner: Runner) -> str:
         for method, grid in reversed(grids.items())
         for name in names
     }
-    results = runner.map(
-        stream_run, {(runner.data_dir, *case, value, limit): [0] for case, value in chosen.items()}
-    )
+    results = runner.map(stream_run, {(runner.data_dir, *case, value, limit): [0] for case, value in chosen.items()})
     errors = {case[1:3]: runs[0] for case, runs in results.items()}
 
     def cell(name: str, method: str) -> str:
@@ -134,9 +124,7 @@ def table_run(folder: Path, name: str, seed: int) -> dict[str, float]:
     )
     trainer.fit(model, datamodule=data)
     test = data.splits.test.take(np.arange(data.splits.test.size))
-    linear = (
-        LogisticRegressionCV(max_iter=1000) if data.schema.classifies else RidgeCV(np.logspace(-3, 3, 13))
-    )
+    linear = LogisticRegressionCV(max_iter=1000) if data.schema.classifies else RidgeCV(np.logspace(-3, 3, 13))
     guesses = make_pipeline(StandardScaler(), linear).fit(*_arrays(data.splits.train)).predict(test.x.numpy())
     errors = guesses - test.y.numpy()[:, 0]
     baseline = np.mean(errors == 0) if data.schema.classifies else np.sqrt(np.mean(errors**2))

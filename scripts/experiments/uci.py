@@ -57,9 +57,7 @@ DROPOUT = {
 }
 
 
-def uci_run(
-    name: str, method: str, test_fraction: float, folder: Path | None, split: int
-) -> dict[str, float]:
+def uci_run(name: str, method: str, test_fraction: float, folder: Path | None, split: int) -> dict[str, float]:
     data = UCIDataModule(name, split, folder, test_fraction=test_fraction, seed=split)
     model, seconds = fit(method, data, split)
     return score(model, *data.splits.test) | {"seconds": seconds}
@@ -70,13 +68,9 @@ def _compare(runner: Runner, splits: dict[tuple[str, str], int], test_fraction: 
     if not runner.has("numpyro"):
         splits = {case: count for case, count in splits.items() if case[1] != "nuts"}
     if runner.quick:
-        splits = {
-            (name, method): 1 for name, method in splits if name not in (*LARGE, "wine") and method != "nuts"
-        }
+        splits = {(name, method): 1 for name, method in splits if name not in (*LARGE, "wine") and method != "nuts"}
     cases = {(*case, test_fraction, runner.uci_dir): range(count) for case, count in splits.items() if count}
-    slowest_first = dict(
-        sorted(cases.items(), key=lambda item: (item[0][1] != "nuts", item[0][0] not in LARGE))
-    )
+    slowest_first = dict(sorted(cases.items(), key=lambda item: (item[0][1] != "nuts", item[0][0] not in LARGE)))
     return {case[:2]: runs for case, runs in runner.map(uci_run, slowest_first).items()}
 
 
@@ -104,10 +98,7 @@ def table_one(runner: Runner) -> str:
         ]
         rows = [
             [name]
-            + [
-                spread(results[name, method], metric) if (name, method) in results else ""
-                for method in methods
-            ]
+            + [spread(results[name, method], metric) if (name, method) in results else "" for method in methods]
             + ["{:g} ± {:g}".format(*figures[offset : offset + 2]) for figures in PAPER[name].values()]
             for name in names
         ]
@@ -130,9 +121,7 @@ def standard(runner: Runner) -> str:
             return 1 if name in LARGE else 3
         return 20 if name not in LARGE else 2 if method == "default" else 5
 
-    results = _compare(
-        runner, {(name, method): count(name, method) for name in DROPOUT for method in methods}, 0.1
-    )
+    results = _compare(runner, {(name, method): count(name, method) for name in DROPOUT for method in methods}, 0.1)
     names = [name for name in DROPOUT if (name, "default") in results]
 
     def cells(name: str, cell: object) -> list[str]:
@@ -150,12 +139,20 @@ def standard(runner: Runner) -> str:
         for name in names
         if (name, "nuts") in results
     ]
-    return "\n".join([
-        table(["RMSE / NLL", *labels, "MC dropout, published"], [[*cells(name, errors), DROPOUT[name]] for name in names]),
-        table(["On NUTS' splits", LABELS["accurate"], "NUTS"], same_splits),
-        table(["Inside the 90 % interval", *labels], [cells(name, lambda runs: mean(runs, "coverage_90", ".1%")) for name in names]),
-        _costs(results, names, methods),
-    ])  # fmt: skip
+    return "\n".join(
+        [
+            table(
+                ["RMSE / NLL", *labels, "MC dropout, published"],
+                [[*cells(name, errors), DROPOUT[name]] for name in names],
+            ),
+            table(["On NUTS' splits", LABELS["accurate"], "NUTS"], same_splits),
+            table(
+                ["Inside the 90 % interval", *labels],
+                [cells(name, lambda runs: mean(runs, "coverage_90", ".1%")) for name in names],
+            ),
+            _costs(results, names, methods),
+        ]
+    )
 
 
 def exact_settings(runner: Runner) -> str:

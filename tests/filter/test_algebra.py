@@ -51,9 +51,7 @@ def test_lift_is_conditioning(size, seed, singular):
     # Observe z with unit noise, in the whitened coordinates.
     root, y = projection.root, normal(len(a), seed=seed + 2)
     posterior = (torch.eye(len(a)) + root.T @ root).inverse()
-    lifted = lift(
-        Belief.of(mean, covariance), projection, posterior @ root.T @ y, posterior - torch.eye(len(a))
-    )
+    lifted = lift(Belief.of(mean, covariance), projection, posterior @ root.T @ y, posterior - torch.eye(len(a)))
     expected = (covariance.inverse() + a.T @ a).inverse()
     assert_close(lifted.covariance, expected, atol=1e-6, rtol=1e-6)
     assert_close(lifted.mean, mean + expected @ a.T @ y, atol=1e-6, rtol=1e-6)
@@ -89,9 +87,7 @@ def test_mlp_matches_a_plain_forward_pass_and_autograd(activation, hidden, outpu
             values = getattr(torch.nn.functional, activation)(values @ layer[:, :-1].T + layer[:, -1])
         return (torch.cat([values, x], 1) if skip else values) @ last[:, :-1].T + last[:, -1]
 
-    assert_close(
-        network.linearize(weights, x), (plain(weights), torch.autograd.functional.jacobian(plain, weights))
-    )
+    assert_close(network.linearize(weights, x), (plain(weights), torch.autograd.functional.jacobian(plain, weights)))
     assert_close(network.evaluate(weights[None], x)[0], plain(weights).float(), atol=1e-4, rtol=1e-4)
 
 
@@ -128,9 +124,7 @@ def test_activations_agree_with_weights():
 def test_noise_update_matches_quadrature(residual, variance):
     def integral(power):
         def density(s):
-            return stats.norm.pdf(s, -3, variance**0.5) * stats.norm.pdf(
-                residual, 0, (0.02 + math.exp(s)) ** 0.5
-            )
+            return stats.norm.pdf(s, -3, variance**0.5) * stats.norm.pdf(residual, 0, (0.02 + math.exp(s)) ** 0.5)
 
         return integrate.quad(lambda s: s**power * density(s), -12, 6)[0]
 

@@ -77,8 +77,6 @@ def test_concurrent_runs_build_a_set_once(tmp_path, monkeypatch):
         "c._build = lambda *size: print('built') or build(*size)\n"
         "print(c.cached_lcd_samples(20, 600).sum().item())"
     )
-    runs = [
-        subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) for _ in range(2)
-    ]
+    runs = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) for _ in range(2)]
     lines = sorted(line for run in runs for line in run.communicate()[0].split())
     assert lines == [lines[0], lines[0], "built"]

@@ -20,9 +20,7 @@ def run(log_likelihood, samples, rule=StepRule(), power=1.0):  # noqa: B008
 
 def moments(log_likelihood):
     def integral(power):
-        return integrate.quad(
-            lambda u: u**power * math.exp(log_likelihood(u) - u * u / 2), -10, 10, limit=200
-        )[0]
+        return integrate.quad(lambda u: u**power * math.exp(log_likelihood(u) - u * u / 2), -10, 10, limit=200)[0]
 
     mean = integral(1) / integral(0)
     return mean, integral(2) / integral(0) - mean**2
@@ -43,15 +41,11 @@ def test_skewed_likelihood_matches_quadrature(rule):
 def test_one_step_is_exact_moment_matching():
     shift, change, steps = run(lambda u: torch.nn.functional.logsigmoid(u[:, 0] - 1), lcd_samples(1, 512))
     assert steps.step_sizes == (1.0,)
-    assert (shift.item(), 1 + change.item()) == pytest.approx(
-        moments(lambda u: -np.log1p(np.exp(1 - u))), abs=2e-3
-    )
+    assert (shift.item(), 1 + change.item()) == pytest.approx(moments(lambda u: -np.log1p(np.exp(1 - u))), abs=2e-3)
 
 
 def test_flat_likelihood_changes_nothing():
-    shift, change, steps = run(
-        lambda u: torch.full((len(u),), -3.0).double(), random_samples(30, 256).float()
-    )
+    shift, change, steps = run(lambda u: torch.full((len(u),), -3.0).double(), random_samples(30, 256).float())
     assert not shift.any()
     assert not change.any()
     assert steps == ((1.0,), 1.0, False)
@@ -59,9 +53,7 @@ def test_flat_likelihood_changes_nothing():
 
 def test_impossible_samples_get_no_weight():
     shift, change, _ = run(lambda u: torch.where(u[:, 0] > 0, 0, -math.inf).double(), lcd_samples(1, 512))
-    assert (shift.item(), 1 + change.item()) == pytest.approx(
-        (math.sqrt(2 / math.pi), 1 - 2 / math.pi), abs=5e-3
-    )
+    assert (shift.item(), 1 + change.item()) == pytest.approx((math.sqrt(2 / math.pi), 1 - 2 / math.pi), abs=5e-3)
 
 
 @pytest.mark.parametrize(("value", "cause"), [(-math.inf, "zero for every sample"), (math.nan, "NaN")])

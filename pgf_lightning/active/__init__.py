@@ -1,0 +1,1 @@
+"""Asking for the labels that matter, and posteriors that are made to be updated online."""
