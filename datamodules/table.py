@@ -70,14 +70,15 @@ class TableDataModule(StreamDataModule):
         self.table = Table(path, encoding, delimiter, sheet)
         self.hints = Hints.of(target, task, categorical, numeric, ignore)
         self.spelling = Spelling.of(decimal, dayfirst, na_values)
-        self.val_fraction, self.test_fraction = val_fraction, test_fraction
+        self.val_fraction: float = val_fraction
+        self.test_fraction = test_fraction
         self.schema: Schema | None = None
         self._splits: Splits | None = None
         self._fingerprint: tuple[int, int] | None = None
         self._live: _LiveRows | None = None
 
     @property
-    def splits(self) -> Splits:  # type: ignore[override]
+    def splits(self) -> Splits:
         known = self._model_schema()
         if self._splits is None or (known and known != self.schema):
             self._splits = self.make_splits()

@@ -42,16 +42,12 @@ class UCIDataModule(StreamDataModule):
         check_choice("name", name, uci_files.SOURCES)
         check_range("split", split, "[", 0, NUM_SPLITS, ")", whole=True)
         check_fractions(val_fraction, test_fraction)
-        self.name, self.split, self.val_fraction, self.test_fraction = (
-            name,
-            split,
-            val_fraction,
-            test_fraction,
-        )
+        self.source, self.split, self.test_fraction = uci_files.SOURCES[name], split, test_fraction
+        self.val_fraction: float = val_fraction
         self.data_dir = None if data_dir is None else Path(data_dir).expanduser()
 
     def make_splits(self) -> Splits:
-        rows = as_rows(*uci_files.load(uci_files.SOURCES[self.name], self.data_dir))
+        rows = as_rows(*uci_files.load(self.source, self.data_dir))
         random = np.random.RandomState(1)
         order = [random.permutation(len(rows.x)) for _ in range(self.split + 1)][-1]
         train, test = np.split(order, [round((1 - self.test_fraction) * len(order))])

@@ -1,25 +1,30 @@
 """From settings and the data's widths to a filter and its prior. The defaults and size limits live here."""
 
 import math
+from collections.abc import Sequence
 
 import psutil
 import torch
 from torch import Tensor, nn
 
-from pgf_lightning.filter.belief import Prior
+from pgf_lightning.filter.covariances import Prior, Structure
+from pgf_lightning.filter.judging import Noise
+from pgf_lightning.filter.members import join_members
+from pgf_lightning.filter.noise import NoiseBelief
 from pgf_lightning.filter.progression import StepRule
-from pgf_lightning.filter.samples import random_samples
+from pgf_lightning.filter.samples import SampleSet, random_samples
 from pgf_lightning.filter.subspaces import ActivationSpace, OutputSpace, Subspace, WeightSpace
 from pgf_lightning.filter.update import Filter
-from pgf_lightning.likelihoods import Gaussian
-from pgf_lightning.networks import MLP, ModuleNetwork
-from pgf_lightning.priors import fan_in_prior, module_prior, unit_prior
+from pgf_lightning.likelihoods import Gaussian, LocationLikelihood
+from pgf_lightning.networks import MLP, ModuleNetwork, Network
+from pgf_lightning.priors import fan_in_prior, module_prior, redrawn, unit_prior
 from pgf_lightning.sample_cache import cached_lcd_samples
 from pgf_lightning.settings import Settings
 
-MAX_WEIGHTS = 20_000
+MAX_DENSE_WEIGHTS = 20_000
 MAX_SAMPLED_DIMENSION = 2_000
 _COMFORTABLE_WEIGHTS = 3_000  # The default layer narrows to stay near this. A row's cost grows with its square.
+_AFFORDABLE_WEIGHTS = 8_000  # `auto` keeps the full covariance up to here: half a gigabyte.
 _COVARIANCE_COPIES = 5  # Held at once while replaying.
 _AFFORDABLE_DIMENSION = 256  # `auto` samples activations up to here. The cost grows with its cube.
 _SMALL_DIMENSION = 16  # Up to here samples stay float64: it costs nothing, and resolves tiny variances.
@@ -34,18 +39,23 @@ _GAINS = {
 }
 
 
-def build_filter(settings: Settings, module: nn.Module | None, example: Tensor, num_outputs: int) -> Filter:
+def build_filter(
+    settings: Settings, module: nn.Module | None, example: Tensor, num_outputs: int, sample_set: type[SampleSet]
+) -> Filter:
     """`example` is one row of inputs, (1, ...), on the device to use."""
     if module is None:
         subspace = _mlp_subspace(settings, example, num_outputs)
     else:
         subspace = _module_subspace(settings, module, example)
+    structure = _structure(settings, subspace.network)
+    _check_size(structure, settings.members, example.device)
     likelihood = settings.likelihood
     closed_form = isinstance(subspace, OutputSpace) and type(likelihood) is Gaussian
     return Filter(
         subspace,
+        structure,
         likelihood,
-        samples=None if closed_form else _samples(settings, subspace).to(example.device),
+        samples=None if closed_form else sample_set(_samples(settings, subspace).to(example.device)),
         rule=StepRule(settings.step_size, settings.max_steps_per_row),
         learns_noise=settings.noise_variance is None and getattr(likelihood, "has_noise_level", False),
         process_noise=settings.process_noise,
@@ -54,9 +64,14 @@ def build_filter(settings: Settings, module: nn.Module | None, example: Tensor, 
     )
 
 
-def build_prior(settings: Settings, subspace: Subspace, constant: Tensor) -> Prior:
+def build_prior(settings: Settings, subspace: Subspace, constant: Tensor, members: range) -> Prior:
     """`constant` marks the inputs that have not varied. When they do, that adds doubt but moves nothing."""
-    network = subspace.network
+    mean, variance = join_members([_member_prior(settings, subspace, constant.cpu(), member) for member in members])
+    return Prior(mean.to(constant.device), variance.to(constant.device))
+
+
+def _member_prior(settings: Settings, subspace: Subspace, constant: Tensor, member: int) -> Prior:
+    network, seed = subspace.network, settings.seed + member
     classifies = settings.likelihood.classifies
     if isinstance(network, ModuleNetwork):
         prior = module_prior(network, 10.0 if classifies else 1.0)
@@ -65,24 +80,37 @@ def build_prior(settings: Settings, subspace: Subspace, constant: Tensor) -> Pri
         if settings.prior == "dropconnect":
             raise ValueError('prior="dropconnect" needs trained weights. Pass them as network=')
         if settings.prior == "unit":
-            prior = unit_prior(network, settings.seed)
+            prior = unit_prior(network, seed)
         else:
-            prior = fan_in_prior(network, *_GAINS[isinstance(subspace, OutputSpace), classifies], settings.seed)
+            prior = fan_in_prior(network, *_GAINS[isinstance(subspace, OutputSpace), classifies], seed)
         if settings.standardize is not False:
-            network.layers(prior.mean)[0][:, :-1][:, constant.cpu()] = 0
+            network.layers(prior.mean)[0][..., :-1][..., constant] = 0
     if settings.prior == "dropconnect":
         prior = Prior(prior.mean, (settings.prior_variance or 1.0) * prior.mean.square().clamp(min=1e-12))
     elif settings.prior_variance is not None:
         prior = Prior(prior.mean, torch.full_like(prior.variance, settings.prior_variance))
-    return Prior(prior.mean.to(constant.device), prior.variance.to(constant.device))
+    return redrawn(prior, network, seed) if member and isinstance(network, ModuleNetwork) else prior
 
 
-def learns_prior(settings: Settings, subspace: Subspace) -> bool:
-    """The evidence needs a linearised MLP, a noise level, and a belief that drift has not blurred."""
+def first_noise(settings: Settings, units: list[float]) -> Noise:
+    """`units` holds the targets' spreads."""
+    likelihood, known = settings.likelihood, settings.noise_variance
+    if not isinstance(likelihood, LocationLikelihood):
+        return ()
+    if known is None:
+        return (NoiseBelief() if likelihood.has_noise_level else NoiseBelief(variance=0.0),) * len(units)
+    variances = known if isinstance(known, Sequence) else [known] * len(units)
+    if len(variances) != len(units):
+        raise ValueError(f"noise_variance has {len(variances)} entries, but y has {len(units)} columns")
+    return tuple(NoiseBelief(math.log(v) - 2 * math.log(unit), 0.0) for v, unit in zip(variances, units, strict=True))
+
+
+def learns_prior(settings: Settings, rule: Filter) -> bool:
+    """The evidence needs a linearised MLP, a noise level, and a full covariance that drift has not blurred."""
     return (
         settings.learn_prior
-        and isinstance(subspace, OutputSpace)
-        and getattr(subspace.network, "skip", False)
+        and rule.structure.name == "full"
+        and getattr(rule.subspace.network, "skip", False)
         and getattr(settings.likelihood, "has_noise_level", False)
         and not (settings.prior_variance or settings.process_noise or settings.forgetting)
     )
@@ -98,33 +126,42 @@ def _mlp_subspace(settings: Settings, example: Tensor, num_outputs: int) -> Subs
     if hidden is None:
         hidden = [min(max(_COMFORTABLE_WEIGHTS // (example.shape[1] + num_outputs), 8), 50)]
     network = MLP(example.shape[1], hidden, num_outputs, settings.activation or "relu")
-    _check_size(network.num_weights, example.device)
     if settings.subspace == "weights":
         return WeightSpace(network)
     activations = ActivationSpace(network)
-    if settings.subspace == "activations" or (
-        settings.subspace == "auto" and activations.dimension <= _AFFORDABLE_DIMENSION
-    ):
+    affordable = activations.dimension <= _AFFORDABLE_DIMENSION and _structure(settings, network).name == "full"
+    if settings.subspace == "activations" or (settings.subspace == "auto" and affordable):
         return activations
     return OutputSpace(MLP(example.shape[1], hidden, num_outputs, settings.activation or "gelu", skip=True))
 
 
 def _module_subspace(settings: Settings, module: nn.Module, example: Tensor) -> Subspace:
-    _check_size(sum(parameter.numel() for parameter in module.parameters() if parameter.requires_grad), example.device)
     network = ModuleNetwork(module.to(example.device), example)
+    _check_size(_structure(settings, network), settings.members, example.device)  # Before the costly checks.
     if settings.subspace == "weights":
         return WeightSpace(network)
     network.check_differentiable()
     return OutputSpace(network)
 
 
-def _check_size(num_weights: int, device: torch.device) -> None:
+def _structure(settings: Settings, network: Network) -> Structure:
+    name = settings.covariance
+    if name == "auto":
+        too_large = network.num_weights > _AFFORDABLE_WEIGHTS and settings.subspace in ("auto", "outputs")
+        name = "low_rank" if too_large else "full"
+    return Structure(name, network.layer_sizes, min(settings.rank, network.num_weights))
+
+
+def _check_size(structure: Structure, members: int, device: torch.device) -> None:
     memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
-    limit = min(MAX_WEIGHTS, math.isqrt(memory // (8 * _COVARIANCE_COPIES)))
-    if num_weights > limit:
+    size, room = 8e-9 * members * structure.num_values, 1e-9 * memory / _COVARIANCE_COPIES
+    if size > room or max(structure.dense_sizes, default=0) > MAX_DENSE_WEIGHTS:
+        thinner = 'covariance="low_rank"' if structure.dense_sizes else "a lower rank"
         raise ValueError(
-            f"the network has {num_weights:,} weights, whose covariance would take {8e-9 * num_weights**2:,.1f} GB. "
-            f"The limit on this machine is {limit:,}. Use fewer units, or freeze layers with requires_grad=False"
+            f"the network has {sum(structure.layer_sizes):,} weights, whose covariance would take {size:,.1f} GB"
+            f"{f' for {members} members' if members > 1 else ''}. The limit is {room:.1f} GB on this machine, and "
+            f"{MAX_DENSE_WEIGHTS:,} weights in a full block. Use {thinner}, fewer units or members, "
+            "or freeze layers with requires_grad=False"
         )
 
 

@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pgf_lightning.learner import WARMUP_ROWS, Learner, Tally
+from pgf_lightning.learner import WARMUP_ROWS, Learner
 from pgf_lightning.likelihoods import Categorical
 from pgf_lightning.notices import warn_about_rows
 from pgf_lightning.order import epoch_order
@@ -22,6 +22,7 @@ from pgf_lightning.predictions import Prediction
 from pgf_lightning.settings import Settings, check_range
 from pgf_lightning.tables import Chunk, Encoder, Hints, Spelling, frame_chunk, infer_schema, sample_rows
 from pgf_lightning.tables.chunks import listed
+from pgf_lightning.tally import Tally
 
 _CPU = torch.device("cpu")
 _MOST_PASSES = 10
@@ -31,6 +32,8 @@ class _Estimator(BaseEstimator):
     hidden: Any
     activation: str | None
     subspace: str
+    covariance: str
+    members: int
     max_epochs: int | str
     shuffle: bool
     process_noise: float
@@ -113,9 +116,11 @@ class _Estimator(BaseEstimator):
             hidden=self.hidden,
             activation=self.activation,
             subspace=self.subspace,
+            covariance=self.covariance,
+            members=self.members,
             process_noise=self.process_noise,
             forgetting=self.forgetting,
-            seed=seed if isinstance(seed, numbers.Integral) else check_random_state(seed).randint(2**31),
+            seed=int(seed) if isinstance(seed, numbers.Integral) else check_random_state(seed).randint(2**31),
             **self._likelihood_settings(),
         )
 
@@ -172,6 +177,8 @@ class PGFRegressor(RegressorMixin, _Estimator):
         likelihood: Any = "gaussian",
         noise_variance: Any = None,
         subspace: str = "outputs",
+        covariance: str = "auto",
+        members: int = 1,
         max_epochs: int | str = "auto",
         shuffle: bool = True,
         process_noise: float = 0.0,
@@ -180,6 +187,7 @@ class PGFRegressor(RegressorMixin, _Estimator):
         random_state: Any = 0,
     ) -> None:
         self.hidden, self.activation, self.subspace = hidden, activation, subspace
+        self.covariance, self.members = covariance, members
         self.likelihood, self.noise_variance = likelihood, noise_variance
         self.max_epochs, self.shuffle, self.categorical = max_epochs, shuffle, categorical
         self.process_noise, self.forgetting, self.random_state = process_noise, forgetting, random_state
@@ -224,6 +232,8 @@ class PGFClassifier(ClassifierMixin, _Estimator):
         hidden: Any = None,
         activation: str | None = None,
         subspace: str = "outputs",
+        covariance: str = "auto",
+        members: int = 1,
         max_epochs: int | str = "auto",
         shuffle: bool = True,
         process_noise: float = 0.0,
@@ -232,6 +242,7 @@ class PGFClassifier(ClassifierMixin, _Estimator):
         random_state: Any = 0,
     ) -> None:
         self.hidden, self.activation, self.subspace = hidden, activation, subspace
+        self.covariance, self.members = covariance, members
         self.max_epochs, self.shuffle, self.categorical = max_epochs, shuffle, categorical
         self.process_noise, self.forgetting, self.random_state = process_noise, forgetting, random_state
 

@@ -16,25 +16,20 @@ def cache_dir() -> Path:
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place and the permissions of `path` once its content is whole."""
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file to write to, which takes the place and the permissions of `path` once its content is whole."""
     path = path.resolve()
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is not a regular file")
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        yield temporary
-        with temporary.open("rb+") as file:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-@contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    with atomic_path(path) as temporary, temporary.open("wb") as file:
-        yield file

@@ -8,41 +8,30 @@ So the belief is always a posterior of all rows so far, whatever the batch sizes
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from pgf_lightning.assembly import build_filter, build_prior, learns_prior
+from pgf_lightning.assembly import build_filter, build_prior, first_noise, learns_prior
 from pgf_lightning.filter import guards
-from pgf_lightning.filter.belief import Belief, Prior
-from pgf_lightning.filter.forgetting import forget, swap_prior
-from pgf_lightning.filter.noise import NoiseBelief
-from pgf_lightning.filter.update import Filter, FilterState, Replay, UpdateInfo
-from pgf_lightning.likelihoods import Likelihood, LocationLikelihood, Units
-from pgf_lightning.networks import MLP
+from pgf_lightning.filter.covariances import Prior
+from pgf_lightning.filter.judging import Noise, Replay
+from pgf_lightning.filter.records import FilterState, UpdateInfo
+from pgf_lightning.filter.samples import SampleSet
+from pgf_lightning.filter.update import Filter
+from pgf_lightning.likelihoods import Likelihood, Units
 from pgf_lightning.precision import full_precision
-from pgf_lightning.relevance import learn_prior, regrow_prior
+from pgf_lightning.relevance import forget_and_learn_prior, regrown_belief, regrown_prior
 from pgf_lightning.replay import Fit, affordable_passes
 from pgf_lightning.rows import Rows, as_rows
 from pgf_lightning.scaling import Scale
 from pgf_lightning.settings import Settings
+from pgf_lightning.tally import KEPT_OUTLIERS, Tally
 
 WARMUP_ROWS = 128
 _RESTARTS = frozenset({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, WARMUP_ROWS})
 _REMOTE = 50.0  # An input this many spreads out is taken for a mistake, unless its neighbours agree.
-_KEPT_OUTLIERS = 100
-
-
-class Tally(NamedTuple):
-    """Counts over first passes, so that replay changes none of them."""
-
-    rows: int = 0
-    capped: int = 0
-    gated: int = 0
-    outliers: tuple[int, ...] = ()  # The numbers of the latest gated rows.
-    remote_run: int = 0  # How many of the latest rows had a remote input, without a break.
 
 
 class State(NamedTuple):
@@ -60,6 +49,8 @@ class Learner:
     def __init__(self, settings: Settings, module: nn.Module | None = None) -> None:
         self.settings, self.module = settings, module
         self.likelihood: Likelihood = settings.likelihood
+        self.members = range(settings.members)  # Those that the state holds.
+        self.sample_set = SampleSet
         self.state: State | None = None
         self.fit: Fit | None = None
         self._filter: tuple[object, Filter] | None = None
@@ -85,7 +76,7 @@ class Learner:
         if not getattr(self.likelihood, "has_noise_level", False):
             return None
         units = self.predictive_units
-        return units.noise * units.scale.square()
+        return units.noise.mean((0, 1)) * units.scale.square()
 
     @property
     def standardizes(self) -> bool:
@@ -113,7 +104,7 @@ class Learner:
 
     @property
     def predictive_units(self) -> Units:
-        return self.units.with_noise([level.expected for level in self.current.filter.noise])
+        return self.units.with_noise([[level.expected for level in noise] for noise in self.current.filter.noise])
 
     def fork(self) -> "Learner":
         """A learner that shares every tensor with this one, and goes its own way from here."""
@@ -153,7 +144,7 @@ class Learner:
         """Under drift just one: replay would mix up old rows and new."""
         if self.settings.process_noise or self.settings.forgetting:
             return 1
-        return affordable_passes(rows, self.filter.subspace.network.num_weights, seconds)
+        return affordable_passes(rows, self.filter.structure, seconds / self.settings.members)
 
     def epoch_and_position(self) -> tuple[int, int]:
         return self.fit.epoch_and_position if self.fit else (0, 0)
@@ -191,7 +182,7 @@ class Learner:
             inputs, targets = state.inputs.settle(x), state.targets.settle(y)
             if inputs is not state.inputs or targets is not state.targets:
                 self._rescale(inputs, targets)
-            if state.tally.rows.bit_count() == 1 and self._learns_prior:
+            if state.tally.rows.bit_count() == 1 and state.filter.updates > state.tally.rows and self._learns_prior:
                 self._regrow_prior()
             return self._filter_row(x, y)
         all_x, all_y = (
@@ -214,7 +205,7 @@ class Learner:
         )
         if targets.spread.count_nonzero() > state.targets.spread.count_nonzero():
             # The first change in a target is a shift by itself, and need not wait for a run.
-            filter_state = filter_state._replace(surprises=guards.SHIFT_RUN)
+            filter_state = filter_state._replace(surprises=(guards.SHIFT_RUN,) * len(self.members))
         self.state = state._replace(inputs=inputs, targets=targets, filter=filter_state)
 
     def _outgrown(self, x: Tensor, all_y: Tensor) -> bool:
@@ -231,9 +222,9 @@ class Learner:
         remote_run = remote_run + 1 if remote else 0
         if not 0 < remote_run <= guards.SHIFT_RUN:
             filter_state, info = self.filter.update(filter_state, inputs, y, self.units)
-            capped += info.progress.capped
+            capped += any(progress.capped for progress in info.progress)
         if info is None or info.gated:
-            gated, outliers = gated + 1, (*outliers, rows)[-_KEPT_OUTLIERS:]
+            gated, outliers = gated + 1, (*outliers, rows)[-KEPT_OUTLIERS:]
             if self.fit:
                 self.fit = self.fit._replace(gated=self.fit.gated | {Rows(x, y).digest()})
         self.state = State(filter_state, *state[1:-1], Tally(rows + 1, capped, gated, outliers, remote_run))
@@ -256,50 +247,38 @@ class Learner:
         return info
 
     def _forget_share(self, fit: Fit, share: float) -> FilterState:
-        state, network = self.current.filter, self.filter.subspace.network
-        if fit.base is None and self._learns_prior and isinstance(network, MLP):
-            noise = fmean(level.typical for level in state.noise)
-            rows = fit.size * len(state.noise)
-            prior = learn_prior(network, self._starting_prior(), state.prior, state.belief, noise, rows)
-            changed = not torch.equal(prior.variance, state.prior.variance)
-            if changed and (belief := swap_prior(state.belief, state.prior, prior, share)):
-                return state._replace(belief=belief, prior=prior)
-        return state._replace(belief=forget(state.belief, fit.base or state.prior, share))
+        if fit.base is None and self._learns_prior:
+            return forget_and_learn_prior(self.filter, self.current.filter, self._starting_prior(), share, fit.size)
+        return self.filter.forget(self.current.filter, fit.base, share)
 
     def _regrow_prior(self) -> None:
         state = self.current.filter
-        prior = regrow_prior(self._starting_prior(), state.prior)
-        if torch.equal(prior.variance, state.prior.variance):
-            return
-
-        def widened(belief: Belief) -> Belief:  # The mean stays: no rows are at hand to check a move.
-            return (swap_prior(belief, state.prior, prior) or belief)._replace(mean=belief.mean)
-
-        self.state = self.current._replace(filter=state._replace(belief=widened(state.belief), prior=prior))
+        prior = regrown_prior(self._starting_prior(), state.prior)
+        belief = regrown_belief(state.belief, state.prior, prior)
+        self.state = self.current._replace(filter=state._replace(belief=belief, prior=prior))
         if self.fit and self.fit.base:
-            self.fit = self.fit._replace(base=widened(self.fit.base))
+            self.fit = self.fit._replace(base=regrown_belief(self.fit.base, state.prior, prior))
 
     def _starting_prior(self) -> Prior:
-        return build_prior(self.settings, self.filter.subspace, self.current.inputs.spread == 0)
+        return build_prior(self.settings, self.filter.subspace, self.current.inputs.spread == 0, self.members)
 
     @property
     def _learns_prior(self) -> bool:
-        return learns_prior(self.settings, self.filter.subspace)
+        return learns_prior(self.settings, self.filter)
 
     def _start_over(self, x: Tensor, y: Tensor, absorb: int) -> None:
         """Go back to the prior, with scales from rows x and y, and absorb the first `absorb` of them."""
         inputs = Scale.of_range(x) if self.settings.standardize == "range" else Scale.of(x)
         targets, wanted = Scale.of(y), self.likelihood.num_outputs(y)
-        subspace = self._filter_for(inputs, wanted).subspace
-        num_outputs = subspace.network.num_outputs
+        rule = self._filter_for(inputs, wanted)
+        num_outputs = rule.subspace.network.num_outputs
         if not self.likelihood.accepts(num_outputs, y):
             raise ValueError(
                 f"the network has {num_outputs} outputs, but these targets and this likelihood need {wanted}"
             )
-        prior = build_prior(self.settings, subspace, inputs.spread == 0)
-        self.state = State(
-            FilterState(prior.belief(), prior, self._first_noise(targets)), inputs, targets, num_outputs, None
-        )
+        prior = build_prior(self.settings, rule.subspace, inputs.spread == 0, self.members)
+        start = FilterState(rule.structure.start(prior), prior, self._first_noise(targets), (0,) * len(self.members))
+        self.state = State(start, inputs, targets, num_outputs, None)
         if self.fit:
             self.fit = self.fit._replace(gated=frozenset())
         for row in range(absorb):
@@ -307,18 +286,8 @@ class Learner:
             if self.fit and self.fit.first_row == row + 1:
                 self.fit = self.fit._replace(base=self.current.filter.belief)
 
-    def _first_noise(self, targets: Scale) -> tuple[NoiseBelief, ...]:
-        units, known = targets.unit.tolist(), self.settings.noise_variance
-        if not isinstance(self.likelihood, LocationLikelihood):
-            return ()
-        if known is None:
-            return (NoiseBelief() if self.likelihood.has_noise_level else NoiseBelief(variance=0.0),) * len(units)
-        variances = known if isinstance(known, list) else [known] * len(units)
-        if len(variances) != len(units):
-            raise ValueError(f"noise_variance has {len(variances)} entries, but y has {len(units)} columns")
-        return tuple(
-            NoiseBelief(math.log(v) - 2 * math.log(unit), 0.0) for v, unit in zip(variances, units, strict=True)
-        )
+    def _first_noise(self, targets: Scale) -> tuple[Noise, ...]:
+        return (first_noise(self.settings, targets.unit.tolist()),) * len(self.members)
 
     def _inputs_and_remoteness(self, x: Tensor) -> tuple[Tensor, bool]:
         if not self.standardizes:
@@ -337,7 +306,7 @@ class Learner:
             with torch.inference_mode(False):  # A user's module must stay fit for autograd.
                 example = inputs.center + 0.1 * inputs.spread
                 example = (inputs.standardize(example) if self.standardizes else example).unsqueeze(0)
-                self._filter = key, build_filter(self.settings, self.module, example, num_outputs)
+                self._filter = key, build_filter(self.settings, self.module, example, num_outputs, self.sample_set)
         return self._filter[1]
 
     @contextmanager

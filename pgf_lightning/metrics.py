@@ -1,5 +1,7 @@
 """torchmetrics Metrics for predictive distributions. Each is called as `metric(prediction, y, x=None)`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -125,17 +127,14 @@ class UCE(Metric):
 
 
 def default_metrics(prediction: Prediction) -> dict[str, Metric]:
-    """The metrics that suit this kind of prediction."""
-    if isinstance(prediction, ClassPrediction):
-        return {"accuracy": Accuracy(), "nll": NLL(), "uce": UCE()}
-    metrics = {
-        "rmse": RMSE(),
-        "nll": NLL(),
-        "coverage_90": Coverage(0.9),
-        "coverage_95": Coverage(0.95),
-        "uce": UCE(),
-    }
-    return metrics if isinstance(prediction, GaussianPrediction) else {**metrics, "mae": MAE()}
+    """The metrics that suit this kind of prediction. Every process scores all rows, so they never synchronise."""
+    kinds: dict[str, Callable[..., Metric]] = {"accuracy": Accuracy, "nll": NLL, "uce": UCE}
+    if not isinstance(prediction, ClassPrediction):
+        coverages = {"coverage_90": partial(Coverage, 0.9), "coverage_95": partial(Coverage, 0.95)}
+        kinds = {"rmse": RMSE, "nll": NLL, **coverages, "uce": UCE}
+        if not isinstance(getattr(prediction, "parts", prediction), GaussianPrediction):
+            kinds["mae"] = MAE
+    return {name: kind(sync_on_compute=False) for name, kind in kinds.items()}
 
 
 class Scores:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import lightning
 import torch
 from lightning import Callback, LightningModule
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 from torch.distributions import MultivariateNormal
@@ -17,7 +18,6 @@ from pgf_lightning import callbacks, checkpoints
 from pgf_lightning.active import selection
 from pgf_lightning.callbacks.reporting import report
 from pgf_lightning.files import atomic_write
-from pgf_lightning.filter.belief import Belief
 from pgf_lightning.learner import Learner
 from pgf_lightning.likelihoods import Categorical, Likelihood
 from pgf_lightning.metrics import Scores
@@ -33,8 +33,10 @@ from pgf_lightning.training import (
     check_trainer,
     checked_batch,
     default_to_one_pass,
+    give_each_process_all_rows,
     watches_each_row,
 )
+from pgf_lightning.weights import Weights
 
 if TYPE_CHECKING:
     from pgf_lightning.tables import Schema
@@ -54,6 +56,9 @@ class ProgressiveNet(LightningModule):
             By default gaussian, or what suits a table whose target holds classes.
         noise_variance: In the targets' own units: one number, or one for each target. By default it is learnt.
         subspace: activations, outputs or weights. `auto` is `activations` where that is affordable.
+        covariance: full, layer, diagonal or low_rank. `auto` is full up to 8,000 weights, and then low_rank.
+        rank: How many directions `low_rank` keeps.
+        members: Independent filters from different prior draws, run as one batch and predicted as a mixture.
         num_samples: Samples in each progression step. By default it grows with the subspace's dimension.
         sampler: lcd or random.
         step_size: A fixed share of the likelihood for each progression step. By default it adapts.
@@ -78,6 +83,9 @@ class ProgressiveNet(LightningModule):
         likelihood: str | Likelihood | None = None,
         noise_variance: float | Sequence[float] | None = None,
         subspace: str = "auto",
+        covariance: str = "auto",
+        rank: int = 32,
+        members: int = 1,
         num_samples: int | None = None,
         sampler: str = "lcd",
         step_size: float | None = None,
@@ -98,6 +106,9 @@ class ProgressiveNet(LightningModule):
             likelihood=checkpoints.restore_likelihood("gaussian" if likelihood is None else likelihood),
             noise_variance=noise_variance,
             subspace=subspace,
+            covariance=covariance,
+            rank=rank,
+            members=members,
             num_samples=num_samples,
             sampler=sampler,
             step_size=step_size,
@@ -210,11 +221,9 @@ class ProgressiveNet(LightningModule):
         return self._posterior
 
     @property
-    def belief(self) -> Belief:
-        """A copy of the Gaussian over the weights, with `mean` (D,) and `covariance` (D, D)."""
-        belief = self._learner_on_device().current.filter.belief
-        covariance = belief.covariance
-        return Belief.of(belief.mean.clone(), (covariance + covariance.T) / 2)
+    def belief(self) -> Weights:
+        """The Gaussian over the weights, with `mean` (D,), `variance` (D,) and `covariance` (D, D)."""
+        return Weights(self._learner_on_device().current.filter.belief)
 
     @property
     def rows_seen(self) -> int:
@@ -245,6 +254,13 @@ class ProgressiveNet(LightningModule):
         check_trainer(self.trainer)
         if stage == "fit":
             default_to_one_pass(self.trainer)
+        if isinstance(self.trainer.strategy, DDPStrategy):
+            give_each_process_all_rows(self.trainer)
+            # DistributedDataParallel refuses a module without parameters.
+            self._placeholder: nn.Parameter | None = nn.Parameter(torch.zeros(1))
+
+    def teardown(self, stage: str) -> None:
+        self._placeholder = None
 
     def on_train_start(self) -> None:
         loader = self.trainer.train_dataloader
@@ -296,7 +312,7 @@ class ProgressiveNet(LightningModule):
     def _log_held_out(self, stage: str) -> None:
         scalars = self._scores.compute(stage)
         if self.trainer.state.fn != "fit":
-            self.log_dict(scalars)
+            self.log_dict(scalars, sync_dist=True)
         elif scalars and not self.trainer.sanity_checking:
             report(self.trainer, scalars)
 
@@ -326,6 +342,8 @@ class ProgressiveNet(LightningModule):
         return {**super().__getstate__(), "_posterior": None, "_run": None}
 
     def _adopt(self, schema: "Schema") -> None:
+        if getattr(self.trainer.strategy, "_start_method", "popen") != "popen":
+            raise ValueError('spawned processes cannot hand the columns of a table back. Use strategy="ddp"')
         if self.learner.state and schema != self.tables.schema:
             raise ValueError("the model has already learnt from other columns than this table's")
         if schema.classifies:

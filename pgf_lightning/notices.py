@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 
-from pgf_lightning.learner import Tally
+from pgf_lightning.tally import Tally
 
 _LISTED = 10
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.distributions import MultivariateNormal
 
-from pgf_lightning.filter.belief import matrix_root
-from pgf_lightning.filter.samples import spread, whiten
+from pgf_lightning.filter.samples import whiten
 from pgf_lightning.learner import Learner
+from pgf_lightning.mixtures import mix_members
 from pgf_lightning.precision import full_precision
 from pgf_lightning.predictions import GaussianPrediction, Prediction
 from pgf_lightning.rows import as_inputs
@@ -22,46 +22,38 @@ class Posterior:
     """The learner as it is now. Rows that it absorbs later change nothing here."""
 
     def __init__(self, learner: Learner) -> None:
-        self.state, self.likelihood, self.subspace = (
-            learner.current,
-            learner.likelihood,
-            learner.filter.subspace,
-        )
-        self.belief = self.state.filter.belief
-        self.units = learner.predictive_units
+        self.state, self.likelihood, self.subspace = learner.current, learner.likelihood, learner.filter.subspace
+        self.belief, self.members = self.state.filter.belief, len(learner.members)
+        units = learner.predictive_units
+        self._noise = units.noise.expand(self.members, 1, -1)
+        self.units = units._replace(noise=self._noise[0, 0])
         self._standardizes = learner.standardizes
         self._predictor = self.subspace.predictor(self.belief)
 
-    @torch.no_grad()
     def predict(self, x: Any) -> Prediction:
-        with full_precision(self.belief.mean.device):
-            summaries = [self.likelihood.summarize(self._predictor(chunk)) for chunk in self._chunks(x)]
-        summary = tuple(torch.cat(parts) for parts in zip(*summaries, strict=True))
-        return self.likelihood.predictive(summary, self.units)
+        return mix_members(self._predict_members(x), self.members)
 
     @torch.no_grad()
     def joint(self, x: Any, noise: bool) -> MultivariateNormal:
-        rows = self._rows(x)
-        if (size := len(rows) * self.state.num_outputs) > MAX_JOINT_OUTPUTS:
+        """Of several members, the Gaussian that has their mixture's moments."""
+        rows, outputs = self._rows(x), self.state.num_outputs
+        if (size := len(rows) * outputs) > (limit := int(MAX_JOINT_OUTPUTS / self.members**0.5)):
             raise ValueError(
-                f"a joint prediction of {size:,} outputs is past the limit of {MAX_JOINT_OUTPUTS:,}. "
-                "sample_functions has no limit"
+                f"a joint prediction of {size:,} outputs is past the limit of {limit:,}. sample_functions has no limit"
             )
-        with full_precision(self.belief.mean.device):
-            mean, covariance = self.subspace.joint(self.belief, self._scaled(rows))
-        offset, scale = (part.expand(len(rows), self.state.num_outputs) for part in self.likelihood.latent(self.units))
-        mean, scale = offset.flatten() + scale.flatten() * mean, scale.flatten()
-        covariance = (covariance + covariance.T) * scale.outer(scale / 2)
+        with full_precision(self._noise.device):
+            means, covariances = self.subspace.joint(self.belief, self._scaled(rows))
+        mean = means.mean(0)
+        covariance = covariances.mean(0).addmm_((means - mean).T, means - mean, alpha=1 / self.members)
+        offset, scale = (part.expand(len(rows), outputs).flatten() for part in self.likelihood.latent(self.units))
+        mean, covariance = offset + scale * mean, (covariance + covariance.T) * scale.outer(scale / 2)
         if noise:
-            prediction = self.predict(rows)
-            if not isinstance(prediction, GaussianPrediction):
+            parts = self._predict_members(rows)
+            if not isinstance(parts, GaussianPrediction):
                 raise ValueError("noise=True needs Gaussian noise. Other targets have no joint Gaussian")
-            targets = len(self.units.spread)
-            keep = torch.arange(size, device=mean.device) % self.state.num_outputs < targets
-            mean, covariance = (
-                mean[keep],
-                covariance[keep][:, keep] + prediction.noise_variance.flatten().diag(),
-            )
+            keep = torch.arange(size, device=mean.device) % outputs < len(self.units.spread)
+            mean, covariance = mean[keep], covariance[keep][:, keep]
+            covariance.diagonal().add_(parts.noise_variance.reshape(self.members, -1).mean(0))
         # More rows than weights, or repeated ones, make it singular.
         covariance.diagonal().mul_(1 + 1e-9).clamp_(min=1e-300)
         return MultivariateNormal(mean, covariance, validate_args=False)
@@ -70,32 +62,41 @@ class Posterior:
         if count < 1:
             raise ValueError(f"count must be at least 1, not {count}")
         generator = None if seed is None else torch.Generator().manual_seed(seed)
-        mean = self.belief.mean
-        draws = torch.randn(len(mean), -(-count // (1 + balanced)), generator=generator, dtype=mean.dtype).to(
-            mean.device
-        )
-        root = matrix_root(self.belief.covariance)
-        if balanced:
-            weights = spread(mean, root, whiten(draws) if draws.shape[1] > len(mean) else draws).T[:count].contiguous()
-        else:
-            weights = mean + (root @ draws).T
+        mean, each = self.belief.mean, -(-count // self.members)
+        draws = torch.randn(mean.shape[1], -(-each // (1 + balanced)), generator=generator, dtype=mean.dtype).to(mean)
+        deviations = self.belief.color(whiten(draws) if balanced and draws.shape[1] > len(draws) else draws)
+        evaluate = self.subspace.functions(mean, torch.cat([deviations, -deviations], 2) if balanced else deviations)
+        drawn = self.members * draws.shape[1] * (1 + balanced)
+        chosen = torch.randperm(drawn, generator=generator)[:count] if self.members > 1 else slice(count)
 
         @torch.no_grad()
         def functions(x: Any) -> Tensor:
-            chunks = self._chunks(x, count * self.subspace.values_per_function)
+            chunks = self._chunks(x, each * self.subspace.values_per_function)
             with full_precision(mean.device):
-                outputs = torch.cat([self.subspace.functions(self.belief, weights, chunk) for chunk in chunks], dim=1)
+                outputs = torch.cat([evaluate(chunk).flatten(0, 1)[chosen] for chunk in chunks], dim=1)
             return self.likelihood.mean(outputs, self.units).squeeze(2)
 
         return functions
+
+    @torch.no_grad()
+    def _predict_members(self, x: Any) -> Prediction:
+        """The first member's rows, then the second's."""
+        with full_precision(self._noise.device):
+            summaries = [self.likelihood.summarize(self._predictor(chunk)) for chunk in self._chunks(x)]
+        summary = tuple(
+            torch.cat([part.unflatten(0, (self.members, len(part) // self.members)) for part in parts], 1).flatten(0, 1)
+            for parts in zip(*summaries, strict=True)
+        )
+        noise = self._noise.expand(-1, len(summary[0]) // self.members, -1).flatten(0, 1)
+        return self.likelihood.predictive(summary, self.units._replace(noise=noise))
 
     def _rows(self, x: Any) -> Tensor:
         return as_inputs(x, self.state.inputs.center.shape)
 
     def _scaled(self, rows: Tensor) -> Tensor:
-        rows = rows.to(self.belief.mean.device)
+        rows = rows.to(self._noise.device)
         return self.state.inputs.standardize(rows) if self._standardizes else rows
 
     def _chunks(self, x: Any, extra_values: int = 0) -> "map[Tensor]":
-        size = max(_CHUNK_VALUES // (self.subspace.values_per_prediction + extra_values), 16)
+        size = max(_CHUNK_VALUES // (self.members * (self.subspace.values_per_prediction + extra_values)), 16)
         return map(self._scaled, self._rows(x).split(size))

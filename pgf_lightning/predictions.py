@@ -18,14 +18,14 @@ from pgf_lightning.filter.belief import matrix_root
 from pgf_lightning.filter.outputs import GaussianOutputs
 from pgf_lightning.rows import as_tensor
 
-_Shape = torch.Size | list[int] | tuple[int, ...]
+Shape = torch.Size | list[int] | tuple[int, ...]
 _CHUNK_ROWS = 2048
 
 
 class Prediction(Distribution):
     """A distribution whose variance is `epistemic_variance` (more data shrinks it) plus `noise_variance`."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     epistemic_variance: Tensor
     noise_variance: Tensor
 
@@ -110,7 +110,7 @@ class CategoricalPrediction(ClassPrediction, distributions.Categorical):
         return super().log_prob(_checked_labels(self.align(value), self.probs.shape[1]))
 
 
-class _MomentPrediction(Prediction):
+class MomentPrediction(Prediction):
     """The parts shared by predictions that torch has no class for."""
 
     def __init__(self, mean: Tensor, epistemic_variance: Tensor, noise_variance: Tensor) -> None:
@@ -128,7 +128,7 @@ class _MomentPrediction(Prediction):
         return self.epistemic_variance + self.noise_variance
 
 
-class StudentTPrediction(_MomentPrediction):
+class StudentTPrediction(MomentPrediction):
     """A Gaussian plus Student-t noise. The t is a mixture of Gaussians over their variance, so this is too."""
 
     support = constraints.real
@@ -162,12 +162,12 @@ class StudentTPrediction(_MomentPrediction):
             y = y + error / self.log_prob(y).exp()
         return y
 
-    def sample(self, sample_shape: _Shape = ()) -> Tensor:
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
         noise = distributions.StudentT(self.df, self.mean, self._squared_scale.sqrt()).sample(sample_shape)
         return noise + self.epistemic_variance.sqrt() * torch.randn_like(noise)
 
 
-class CountPrediction(_MomentPrediction):
+class CountPrediction(MomentPrediction):
     """A Poisson with an uncertain rate: the negative binomial that has the rate's mean and variance."""
 
     support = constraints.nonnegative_integer
@@ -199,11 +199,11 @@ class CountPrediction(_MomentPrediction):
             low, high = torch.where(reached, low, middle), torch.where(reached, middle, high)
         return high
 
-    def sample(self, sample_shape: _Shape = ()) -> Tensor:
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
         return self._counts.sample(sample_shape)
 
 
-class MixturePrediction(_MomentPrediction):
+class MixturePrediction(MomentPrediction):
     """Any `conditional(outputs)`, averaged over Gaussian outputs and mapped to offset + scale · y."""
 
     def __init__(
@@ -240,7 +240,7 @@ class MixturePrediction(_MomentPrediction):
         averages = [values.logsumexp(-3) - math.log(values.shape[-3]) for values in chunks]
         return (torch.cat(averages, dim=-2) - self._scale.log()).squeeze(-1)
 
-    def sample(self, sample_shape: _Shape = ()) -> Tensor:
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
         mean, covariance = self._outputs
         noise = torch.randn(*sample_shape, *mean.shape, 1, dtype=mean.dtype, device=mean.device)
         return self._raw(self._conditional(mean + (matrix_root(covariance) @ noise)[..., 0]).sample())

@@ -1,9 +1,9 @@
-"""The belief before any row. Inputs and targets are taken to be standardised."""
+"""One member's belief before any row. Inputs and targets are taken to be standardised."""
 
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.belief import Prior
+from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.networks import MLP, ModuleNetwork
 
 
@@ -15,11 +15,11 @@ def fan_in_prior(network: MLP, hidden_gain: float, variance_gain: float, seed: i
     fan_in = _per_layer(network, [fan_in for _, fan_in in network.shapes])
     depth = len(network.shapes) - 1
     gain = _per_layer(network, [*[hidden_gain] * depth, 1.0 if depth else 0.0])
-    prior = Prior(_draw(network, seed) * gain / fan_in.sqrt(), variance_gain / fan_in)
+    prior = Prior(_draw(network, seed) * gain / fan_in.sqrt(), variance_gain / fan_in[None])
     if network.skip:
         inputs = network.shapes[0][1]
-        network.layers(prior.mean)[-1][:, -inputs:] = 0
-        network.layers(prior.variance)[-1][:, -inputs:] = 1 / inputs
+        network.layers(prior.mean)[-1][..., -inputs:] = 0
+        network.layers(prior.variance)[-1][..., -inputs:] = 1 / inputs
     return prior
 
 
@@ -27,7 +27,7 @@ def unit_prior(network: MLP, seed: int) -> Prior:
     """The paper's prior: means drawn from N(0, 1), biases' means 0, and all variances 1."""
     mean = _draw(network, seed)
     for layer in network.layers(mean):
-        layer[:, -1] = 0
+        layer[..., -1] = 0
     return Prior(mean, torch.ones_like(mean))
 
 
@@ -43,12 +43,17 @@ def module_prior(network: ModuleNetwork, variance_gain: float) -> Prior:
         values = parameter.detach().flatten().double()
         fan_in = matrices[0][0].numel() + 1 if matrices else None
         variances.append(torch.full_like(values, variance_gain / fan_in) if fan_in else values.square().clamp(min=1))
-    return Prior(network.weights.double(), torch.cat(variances))
+    return Prior(network.weights.double().cpu()[None], torch.cat(variances).cpu()[None])
 
 
-def _draw(network: MLP, seed: int) -> Tensor:
-    return torch.randn(network.num_weights, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+def redrawn(prior: Prior, network: ModuleNetwork, seed: int) -> Prior:
+    """With a draw from the prior as its mean, so that a further member starts somewhere else."""
+    return Prior(prior.mean + prior.variance.sqrt() * _draw(network, seed), prior.variance)
+
+
+def _draw(network: MLP | ModuleNetwork, seed: int) -> Tensor:
+    return torch.randn(1, network.num_weights, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
 
 
 def _per_layer(network: MLP, values: list[float]) -> Tensor:
-    return torch.tensor(values, dtype=torch.float64).repeat_interleave(torch.tensor(network.sizes))
+    return torch.tensor(values, dtype=torch.float64).repeat_interleave(torch.tensor(network.layer_sizes))

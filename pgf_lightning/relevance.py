@@ -10,11 +10,16 @@ On precise data the same rule prunes too early, so it fades out as the data beco
 
 import math
 from itertools import pairwise
+from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.belief import Belief, Prior
+from pgf_lightning.filter.covariances import FullBelief, Prior
+from pgf_lightning.filter.members import join_members, take_members
+from pgf_lightning.filter.records import FilterState
+from pgf_lightning.filter.update import Filter
 from pgf_lightning.networks import MLP
 
 # Bounds on  noise share × weights / rows,  the error that fitting every weight would add.
@@ -25,24 +30,53 @@ _NARROWEST, _WIDEST = 1e-6, 30.0  # Relative to the starting prior.
 _REGROWTH = 32.0
 
 
-def learn_prior(network: MLP, start: Prior, current: Prior, belief: Belief, noise: float, rows: int) -> Prior:
-    """One step from the `current` prior. `noise` is its share of the targets' variance."""
+def forget_and_learn_prior(rule: Filter, state: FilterState, start: Prior, share: float, rows: int) -> FilterState:
+    """Forget `share` of a fit of `rows` rows, and move each member's prior one step."""
+    network, members = rule.subspace.network, []
+    for member, old in zip(_each(state, len(state.noise)), _each(start, len(state.noise)), strict=True):
+        belief, (levels,) = member.belief, member.noise
+        assert isinstance(network, MLP)
+        assert isinstance(belief, FullBelief)
+        prior = _learnt(network, old, member.prior, belief, fmean(n.typical for n in levels), rows * len(levels))
+        changed = not torch.equal(prior.variance, member.prior.variance)
+        swapped = belief.swap_prior(member.prior, prior, share) if changed else None
+        members.append(member._replace(belief=swapped, prior=prior) if swapped else rule.forget(member, None, share))
+    return join_members(members)
+
+
+def regrown_prior(start: Prior, current: Prior) -> Prior:
+    """For each doubling of the rows after the fit: what was pruned for want of data may matter now."""
+    return Prior(current.mean, (_REGROWTH * current.variance).minimum(start.variance).maximum(current.variance))
+
+
+def regrown_belief(belief: Any, old: Prior, new: Prior) -> FullBelief:
+    """The mean stays: no rows are at hand to check a move."""
+    members = []
+    for member, before, after in zip(
+        *(_each(part, len(old.mean)) for part in (belief.settle(), old, new)), strict=True
+    ):
+        swapped = None if torch.equal(before.variance, after.variance) else member.swap_prior(before, after)
+        members.append((swapped or member)._replace(mean=member.mean))
+    return join_members(members)
+
+
+def _each(record: Any, members: int) -> list[Any]:
+    return [take_members(record, range(member, member + 1)) for member in range(members)]
+
+
+def _learnt(network: MLP, start: Prior, current: Prior, belief: FullBelief, noise: float, rows: int) -> Prior:
+    """One member's step from the `current` prior. `noise` is its share of the targets' variance."""
     scarcity = math.log(noise * network.num_weights / rows / _PLENTIFUL) / math.log(_SCARCE / _PLENTIFUL)
     if scarcity <= 0:
         return start
     strength = min(scarcity, 1.0)
     used = (belief.mean - current.mean).square() / current.variance
-    determined = (1 - belief.covariance.diagonal() / current.variance).clamp(min=0)
+    determined = (1 - belief.variance / current.variance).clamp(min=0)
     relative = current.variance / start.variance
-    step = _step(network, torch.stack([used, determined]), relative, caution=60 * min(noise, 1.0) ** 3 + 0.02)
+    step = _step(network, torch.cat([used, determined]), relative[0], caution=60 * min(noise, 1.0) ** 3 + 0.02)
     relative = (relative * step).clamp(_NARROWEST, _WIDEST) ** strength
     # A trace of the drawn means stays, so that pruned units remain distinct and can come back.
     return Prior(start.mean * relative.sqrt().clamp(max=1) * (1 - 0.95 * strength), start.variance * relative)
-
-
-def regrow_prior(start: Prior, current: Prior) -> Prior:
-    """For each doubling of the rows after the fit: what was pruned for want of data may matter now."""
-    return Prior(current.mean, (_REGROWTH * current.variance).minimum(start.variance).maximum(current.variance))
 
 
 def _step(network: MLP, evidence: Tensor, relative: Tensor, caution: float) -> Tensor:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from torch import Tensor
 
 from pgf_lightning.filter.belief import Belief
+from pgf_lightning.filter.covariances import Structure
 
 _BLOCKS = 4
 _UNDAMPED_PASSES = 5
@@ -47,9 +48,10 @@ class Fit(NamedTuple):
         return self.power * min(block, self.size - position) / self.size if position % block == 0 else 0.0
 
 
-def affordable_passes(rows: int, num_weights: int, seconds: float) -> int:
+def affordable_passes(rows: int, structure: Structure, seconds: float) -> int:
     """From a fixed model of two cores' speed, and not from the clock, so that a fit is reproducible."""
-    one_pass = rows * (2.5e-4 + 4e-10 * num_weights**2) + _BLOCKS * 3e-11 * num_weights**3
+    one_row = 2.5e-4 + (4e-10 if structure.dense_sizes else 2e-9) * structure.num_values
+    one_pass = rows * one_row + _BLOCKS * 3e-11 * sum(size**3 for size in structure.dense_sizes)
     return max(int(seconds / one_pass), 1)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pgf_lightning.filter.covariances import COVARIANCES
 from pgf_lightning.likelihoods import LIKELIHOODS, Likelihood
 from pgf_lightning.networks import ACTIVATIONS
 
@@ -23,6 +24,9 @@ class Settings:
     likelihood: Any = "gaussian"
     noise_variance: float | Sequence[float] | None = None
     subspace: str = "auto"
+    covariance: str = "auto"
+    rank: int = 32
+    members: int = 1
     num_samples: int | None = None
     sampler: str = "lcd"
     step_size: float | None = None
@@ -47,6 +51,11 @@ class Settings:
             raise ValueError(f"hidden must be a list of positive whole numbers, such as [50], not {self.hidden!r}")
         check_choice("activation", self.activation, [*ACTIVATIONS, None])
         check_choice("subspace", self.subspace, ["auto", "activations", "outputs", "weights"])
+        check_choice("covariance", self.covariance, ["auto", *COVARIANCES])
+        if self.covariance == "low_rank" and self.subspace not in ("auto", "outputs"):
+            raise ValueError(f'covariance="low_rank" needs subspace="outputs", not "{self.subspace}"')
+        check_range("rank", self.rank, "[", 1, 1000, "]", whole=True)
+        check_range("members", self.members, "[", 1, 1000, "]", whole=True)
         check_choice("sampler", self.sampler, ["lcd", "random"])
         check_choice("prior", self.prior, ["fan_in", "unit", "dropconnect"])
         check_choice("standardize", self.standardize, [True, False, "range", None])

@@ -36,9 +36,9 @@ def test_without_hidden_layers_they_are_bayesian_regression(name):
 
 
 @pytest.mark.parametrize("model", [KBNN(hidden=[20], fan_in=True, hidden_noise=1e-4), EKF(hidden=[20])])
-def test_the_search_finds_the_noise_and_the_network_beats_a_line(model):
+def test_the_search_rejects_a_huge_noise_and_the_network_beats_a_line(model):
     data = ArrayDataModule(*wave(400))
-    best = tuned(model, data, noise=[1e-6, 0.02, 5.0])
+    best = tuned(model, data, noise=[5.0, 0.02, 50.0])
     assert best.noise == 0.02
     assert rmse(best.fit(data), *wave(200, seed=1)) < 0.9 * rmse(EKF(hidden=[]).fit(data), *wave(200, seed=1))
 

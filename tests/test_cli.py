@@ -66,7 +66,7 @@ def test_packaged_configs(config):
 
 def test_the_accurate_overlay():
     pgf(f"fit --config uci --config accurate --data.name yacht --data.data_dir {real_data('uci')} --model.hidden [5]")
-    assert (load().rows_seen, load().learner.current.filter.count) == (277, 2770)
+    assert (load().rows_seen, load().learner.current.filter.updates) == (277, 2770)
 
 
 def test_objects_travel_between_the_command_line_and_python():
@@ -86,13 +86,13 @@ def test_objects_travel_between_the_command_line_and_python():
     [
         ("train", "unknown command"),
         ("fit", "--config"),
-        ("fit --config cubik", "one of accurate, cubic"),
+        ("fit --config cubik", "one of accurate, active, cubic"),
         ("fit --config cubic --model.hiden [3]", "hiden"),
         ("fit --config cubic --model.subspace all", "subspace must be one of"),
         ("fit --config cubic --model.likelihood bernoulli", "labels 0 and 1"),
         ("fit --config cubic --data.num_train -1", "num_train"),
         ("fit --config cubic --trainer.max_epochs many", "max_epochs"),
-        ("fit --config cubic --trainer.devices 2", "devices=1"),
+        ("fit --config cubic --trainer.precision bf16-true", "too coarsely"),
         ("fit --config uci --data.name boston", "name must be one of"),
         ("fit --config uci --data.data_dir nowhere", "does not exist"),
         ("fit --config table", "--data.path"),

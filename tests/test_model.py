@@ -148,9 +148,12 @@ def test_bad_rows_are_refused_and_change_nothing(change, message):
         ({"noise_variance": [1, 2]}, "2 entries"),
         ({"process_noise": -1}, "process_noise"),
         ({"forgetting": 1}, "forgetting"),
+        ({"covariance": "low_rank", "subspace": "activations"}, 'needs subspace="outputs"'),
+        ({"members": 0}, "members"),
+        ({"hidden": [4000], "members": 1000, "covariance": "full"}, "for 1000 members"),
         ({"step_size": 0}, "step_size"),
         ({"num_samples": 50}, "cannot span 101 dimensions"),
-        ({"hidden": [1000, 1000]}, r"1,005,001 weights.*8,080\.2 GB"),
+        ({"hidden": [1000, 1000], "covariance": "full"}, r"1,005,001 weights.*8,080\.2 GB"),
         ({"hidden": [60, 60], "subspace": "weights"}, "limited to 2,000"),
     ],
 )
@@ -229,7 +232,7 @@ def test_copies_casts_and_edits_leave_the_belief_alone():
     model.predict(x)
     twins = [copy.deepcopy(model), pickle.loads(pickle.dumps(model)), copy.deepcopy(model).half()]
     model.belief.mean.zero_()
-    model.state_dict()["belief.mean"].zero_()
+    model.state_dict()["belief.full.mean"].zero_()
     model.update(x[30:], y[30:])
     for twin in twins:
         with torch.autocast("cpu", torch.bfloat16):

@@ -220,7 +220,7 @@ class TwoPartNet(LightningModule):
     def _filtered_layers(self, posterior: ProgressiveNet) -> list[Layer]:
         """The filter's marginals. It holds each layer's matrix, and then its biases."""
         layers, belief = self._frozen_layers(), posterior.belief
-        flat = torch.stack([belief.mean, belief.covariance.diagonal()])
+        flat = torch.stack([belief.mean, belief.variance])
         for index in self.online_layers:
             units, fan_in = layers[index].means.shape
             matrix, bias, flat = flat.tensor_split([units * (fan_in - 1), units * fan_in], dim=1)

@@ -17,8 +17,8 @@ class EKF(Baseline):
 
     def learn(self, x: Tensor, y: Tensor) -> None:
         self.network = MLP(x.shape[1], self.hidden, 1, self.activation)
-        self.mean, variance = fan_in_prior(self.network, 1.0, self.prior_gain, self.seed)
-        self.covariance = variance.diag()
+        prior = fan_in_prior(self.network, 1.0, self.prior_gain, self.seed)
+        self.mean, self.covariance = prior.mean, prior.covariance[0]
         for row, target in zip(x, y, strict=True):
             output, jacobian = (part.flatten() for part in self.network.linearize(self.mean, row[None]))
             cross = self.covariance @ jacobian
@@ -27,5 +27,5 @@ class EKF(Baseline):
             self.covariance.addr_(gain, cross, alpha=-1)
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor, float]:
-        outputs, jacobians = (part[:, 0] for part in self.network.linearize(self.mean, x))
+        outputs, jacobians = (part[0] for part in self.network.linearize(self.mean, x))
         return outputs, (jacobians @ self.covariance * jacobians).sum(1), self.noise

@@ -5,11 +5,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from pgf_lightning.callbacks.reporting import learner_of, run_dir
-from pgf_lightning.files import atomic_path
+from pgf_lightning.files import atomic_write
 
 
 class StreamCheckpoint(Checkpoint):
@@ -44,11 +45,13 @@ class StreamCheckpoint(Checkpoint):
             self._save(trainer)
 
     def _save(self, trainer: Trainer) -> None:
-        if trainer.fast_dev_run or not learner_of(trainer.lightning_module).rows_seen:  # type: ignore[attr-defined]
+        rehearsal = trainer.fast_dev_run  # type: ignore[attr-defined]
+        if rehearsal or not trainer.is_global_zero or not learner_of(trainer.lightning_module).rows_seen:
             return
         self.path = self.path or self._free_path(trainer)
-        with atomic_path(self.path) as temporary:  # Lightning's own write is not atomic across file systems.
-            trainer.save_checkpoint(temporary, weights_only=False)
+        # `trainer.save_checkpoint` is not atomic across file systems, and would wait for processes that may be gone.
+        with atomic_write(self.path) as file:
+            torch.save(trainer._checkpoint_connector.dump_checkpoint(weights_only=False), file)
         self._next_save = time.monotonic() + self.every_n_seconds
 
     def _free_path(self, trainer: Trainer) -> Path:

@@ -8,6 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from pgf_lightning.callbacks.reporting import checked_interval, learner_of, report, step_of
+from pgf_lightning.filter.members import take_members
 from pgf_lightning.filter.progression import Progress
 from pgf_lightning.filter.subspaces import OutputSpace
 
@@ -21,7 +22,7 @@ class FilterDiagnostics(Callback):
 
     def __init__(self, every_n_rows: int | None = None) -> None:
         self.every_n_rows = checked_interval(every_n_rows)
-        self._window: list[Progress] = []
+        self._window: list[tuple[Progress, ...]] = []
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -36,14 +37,15 @@ class FilterDiagnostics(Callback):
             self._log(trainer, pl_module)
 
     def _log(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        learner, window, self._window = learner_of(pl_module), self._window, []
+        learner, window = learner_of(pl_module), [progress for members in self._window for progress in members]
+        self._window = []
         scalars: dict[str, float] = {"filter/gated_rows": learner.current.tally.gated}
         if (samples := learner.filter.samples) is not None:
             steps = [len(progress.step_sizes) for progress in window]
             scalars |= {
                 "filter/steps_mean": fmean(steps),
                 "filter/steps_max": max(steps),
-                "filter/effective_sample_size": 2 * samples.shape[1] * fmean(p.effective_share for p in window),
+                "filter/effective_sample_size": samples.size * fmean(p.effective_share for p in window),
                 "filter/capped_rows": learner.current.tally.capped,
             }
         if (noise := learner.noise_variance) is not None:
@@ -53,7 +55,7 @@ class FilterDiagnostics(Callback):
 
 
 class CovarianceDiagnostics(Callback):
-    """Logs `covariance/*` at intervals and when the fit ends.
+    """Logs `covariance/*` at intervals and when the fit ends. Of several members, the first stands for all.
 
     Args:
         every_n_rows: The eigenvalues cost O(D³) for D weights, so by default the interval grows with D.
@@ -86,10 +88,10 @@ class CovarianceDiagnostics(Callback):
 
     def _log(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._last_step = step_of(pl_module)
-        covariance = learner_of(pl_module).current.filter.belief.covariance
-        scalars = {"trace": covariance.trace().item()}
-        if len(covariance) <= self.max_weights:
-            scalars |= spectrum_summary(covariance)
+        belief = take_members(learner_of(pl_module).current.filter.belief, range(1))
+        scalars = {"trace": belief.variance.sum().item()}
+        if belief.mean.numel() <= self.max_weights:
+            scalars |= spectrum_summary(belief.covariance[0])
         report(trainer, {f"covariance/{name}": value for name, value in scalars.items()})
 
 

@@ -54,7 +54,7 @@ class Figures(Callback):
 
     def _draw(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         batches, self._batches = self._batches, []
-        if not batches or trainer.fast_dev_run:  # type: ignore[attr-defined]
+        if not batches or not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
             return
         from pgf_lightning.plots import figures_for
 

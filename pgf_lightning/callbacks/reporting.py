@@ -19,7 +19,7 @@ def learner_of(module: LightningModule) -> "Learner":
 
 def step_of(module: LightningModule) -> int:
     """The charts' x axis: updates so far. Lightning's own counter shifts after a resume."""
-    return learner_of(module).current.filter.count
+    return learner_of(module).current.filter.updates
 
 
 def report(trainer: Trainer, scalars: Mapping[str, float]) -> None:

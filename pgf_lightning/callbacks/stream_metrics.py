@@ -7,7 +7,7 @@ from lightning import Callback, LightningModule, Trainer
 from torchmetrics import Metric
 
 from pgf_lightning.callbacks.reporting import checked_interval, learner_of, report
-from pgf_lightning.filter.update import UpdateInfo, forecasts
+from pgf_lightning.filter.records import UpdateInfo, forecasts
 from pgf_lightning.metrics import default_metrics
 
 

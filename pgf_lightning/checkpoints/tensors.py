@@ -2,19 +2,21 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.belief import Belief, Prior
+from pgf_lightning.filter.belief import Belief
+from pgf_lightning.filter.covariances import COVARIANCES, FullBelief, LayerBelief, Prior
 from pgf_lightning.filter.noise import NoiseBelief
-from pgf_lightning.filter.update import FilterState
-from pgf_lightning.learner import Learner, State, Tally
+from pgf_lightning.filter.records import FilterState
+from pgf_lightning.learner import Learner, State
 from pgf_lightning.replay import Fit
 from pgf_lightning.scaling import Scale
+from pgf_lightning.tally import Tally
 
-_Record = TypeVar("_Record", Belief, Prior, Scale, Tally)
+_Record = TypeVar("_Record")
 
 
 def to_tensors(learner: Learner) -> dict[str, Tensor]:
@@ -33,7 +35,7 @@ def from_tensors(tensors: Mapping[str, Tensor], like: Learner) -> Learner:
             raise ValueError(f"the network is not the one that was stored: {error}") from error
     if len(tensors) > len(network):
         learner.state, learner.fit = _unpack(tensors)
-        stored, own = len(learner.state.filter.belief.mean), learner.filter.subspace.network.num_weights
+        stored, own = learner.state.filter.belief.mean.shape[1], learner.filter.subspace.network.num_weights
         if stored != own:
             raise ValueError(f"the stored belief covers {stored:,} weights, but this model learns {own:,}")
     return learner
@@ -41,13 +43,13 @@ def from_tensors(tensors: Mapping[str, Tensor], like: Learner) -> Learner:
 
 def _pack(state: State, fit: Fit | None) -> dict[str, Tensor]:
     values = {
-        **_named("belief", state.filter.belief),
+        **_named_belief("belief", state.filter.belief),
         **_named("prior", state.filter.prior),
         **_named("inputs", state.inputs),
         **_named("targets", state.targets),
         **_named("tally", state.tally),
         "noise": torch.tensor(state.filter.noise, dtype=torch.float64),
-        "count": state.filter.count,
+        "updates": state.filter.updates,
         "surprises": state.filter.surprises,
         "num_outputs": state.num_outputs,
     }
@@ -57,7 +59,7 @@ def _pack(state: State, fit: Fit | None) -> dict[str, Tensor]:
         values["fit.counts"] = fit.first_row, fit.size, fit.absorbed, fit.rows_id, fit.order_id
         values["fit.gated"] = sorted(fit.gated)
         if fit.base:
-            values |= _named("fit.base", fit.base)
+            values |= _named_belief("fit.base", fit.base)
     return {name: _as_tensor(value) for name, value in values.items()}
 
 
@@ -65,11 +67,11 @@ def _unpack(tensors: Mapping[str, Tensor]) -> tuple[State, Fit | None]:
     try:
         state = State(
             FilterState(
-                _record(Belief, "belief", tensors),
+                _belief("belief", tensors),
                 _record(Prior, "prior", tensors),
-                tuple(NoiseBelief(*pair) for pair in tensors["noise"].tolist()),
-                int(tensors["count"]),
-                int(tensors["surprises"]),
+                tuple(tuple(NoiseBelief(*pair) for pair in member) for member in tensors["noise"].tolist()),
+                tuple(tensors["surprises"].tolist()),
+                int(tensors["updates"]),
             ),
             _record(Scale, "inputs", tensors),
             _record(Scale, "targets", tensors),
@@ -80,13 +82,27 @@ def _unpack(tensors: Mapping[str, Tensor]) -> tuple[State, Fit | None]:
         if "fit.counts" not in tensors:
             return state, None
         first_row, size, absorbed, rows_id, order_id = tensors["fit.counts"].tolist()
-        base = _record(Belief, "fit.base", tensors) if "fit.base.mean" in tensors else None
+        base = _belief("fit.base", tensors) if any(name.startswith("fit.base.") for name in tensors) else None
         return state, Fit(first_row, base, size, absorbed, rows_id, order_id, frozenset(tensors["fit.gated"].tolist()))
     except KeyError as error:
         raise ValueError(f"the stored state lacks {error}") from error
 
 
-def _named(prefix: str, record: _Record) -> dict[str, Any]:
+def _named_belief(prefix: str, belief: Belief) -> dict[str, Any]:
+    if isinstance(belief, LayerBelief):
+        blocks = (_named(f"{prefix}.layer.{index}", block) for index, block in enumerate(belief.blocks))
+        return {name: value for block in blocks for name, value in block.items()}
+    return next(_named(f"{prefix}.{form}", belief) for form, cls in COVARIANCES.items() if type(belief) is cls)
+
+
+def _belief(prefix: str, tensors: Mapping[str, Tensor]) -> Belief:
+    if layers := sum(name.startswith(f"{prefix}.layer.") and name.endswith(".mean") for name in tensors):
+        return LayerBelief([_record(FullBelief, f"{prefix}.layer.{index}", tensors) for index in range(layers)])
+    form = next((form for form in COVARIANCES if f"{prefix}.{form}.mean" in tensors), "full")
+    return cast(Belief, _record(COVARIANCES[form], f"{prefix}.{form}", tensors))
+
+
+def _named(prefix: str, record: Any) -> dict[str, Any]:
     return {f"{prefix}.{name}": value for name, value in record._asdict().items()}
 
 

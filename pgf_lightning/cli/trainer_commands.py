@@ -129,7 +129,7 @@ class _Commands(LightningCLI):
         splits = getattr(self.datamodule, "splits", None)
         if splits and splits.test.size:
             self.trainer.test(self.model, datamodule=self.datamodule)
-        else:
+        elif self.trainer.is_global_zero:
             for name, value in self.trainer.callback_metrics.items():
                 if name.startswith(("stream_total/", "val/")):
                     print(f"{name}: {value.item():.5g}")

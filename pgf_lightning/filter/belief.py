@@ -1,73 +1,55 @@
-"""The Gaussian belief over the weights, and the way into and out of a subspace."""
+"""The Gaussian belief over the weights, and the way into a subspace."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
-
-_ROUNDING = 1e-14  # Of the variances, added with each update so that rounding leaves C positive definite.
 
 
-class Belief(NamedTuple):
-    """N(mean, covariance) over the flat weight vector: shapes (D,) and (D, D).
+class Belief(Protocol):
+    """N(m, C) for each member, whatever the form in which C is held."""
 
-    The covariance is held as  settled + gainsᵀ changes + added I.  Rewriting a D×D matrix for every row
-    would cost more than the rest of its update, so thin updates are gathered and applied as one product.
-    """
+    @property
+    def mean(self) -> Tensor:
+        """(M, D)"""
 
-    mean: Tensor
-    settled: Tensor
-    gains: Tensor  # (pending, D)
-    changes: Tensor  # (pending, D)
-    added: float
-
-    @classmethod
-    def of(cls, mean: Tensor, covariance: Tensor) -> "Belief":
-        nothing = mean.new_empty(0, len(mean))
-        return cls(mean, covariance, nothing, nothing, 0.0)
+    @property
+    def variance(self) -> Tensor:
+        """(M, D)"""
 
     @property
     def covariance(self) -> Tensor:
-        if not self.gains.shape[0] and not self.added:
-            return self.settled
-        covariance = self.settled.addmm(self.gains.T, self.changes)
-        covariance.diagonal().add_(self.settled.diagonal(), alpha=_ROUNDING).add_(self.added)
-        return covariance
+        """(M, D, D)"""
 
     def times(self, matrix: Tensor) -> Tensor:
-        """matrix (k, D) @ covariance."""
-        product = matrix.mm(self.settled).addmm_(linear(matrix, self.gains), self.changes)
-        return product.add_(matrix, alpha=self.added) if self.added else product
+        """matrix (M, k, D) @ C."""
 
-    def moved(self, mean: Tensor, gains: Tensor, changes: Tensor) -> "Belief":
-        """With this mean, and gainsᵀ changes added to the covariance."""
-        if self.gains.shape[0]:
-            gains, changes = torch.cat([self.gains, gains]), torch.cat([self.changes, changes])
-        belief = Belief(mean, self.settled, gains, changes, self.added)
-        return belief if gains.shape[0] < max(32, gains.shape[1] // 24) else belief.settle()
+    def color(self, draws: Tensor) -> Tensor:
+        """Turn columns (D, S) of covariance I into columns (M, D, S) of covariance C."""
 
-    def settle(self) -> "Belief":
-        return Belief.of(self.mean, self.covariance)
+    def lift(self, gain: Tensor, shift: Tensor, change: Tensor) -> Self:
+        """m += shift G and C += Gᵀ change G, for G (M, k, D), shift (M, 1, k) and change (M, k, k)."""
 
+    def widen(self, variance: Tensor | float) -> Self:
+        """Add to C's diagonal."""
 
-class Prior(NamedTuple):
-    """Independent Gaussians over the weights: shapes (D,) and (D,)."""
+    def forget(self, base: Any, share: float) -> Self:
+        """Blend the natural parameters P = C⁻¹ and η = P m:  (P, η) ← (1 − share) (P, η) + share (P₀, η₀).
 
-    mean: Tensor
-    variance: Tensor
+        `base` is diagonal or of this belief's kind, and 0 < share < 1.
+        """
 
-    def belief(self) -> Belief:
-        return Belief.of(self.mean, self.variance.diag())
+    def settle(self) -> Self:
+        """Apply any updates that have been gathered."""
 
 
 class Projection(NamedTuple):
     """z = A θ in whitened coordinates: z = center + root u, with u ~ N(0, I) and Cov(u, θ) = gain."""
 
-    center: Tensor  # (1, k)
-    covariance: Tensor  # (k, k)
-    root: Tensor  # (k, k)
-    gain: Tensor  # (k, D)
+    center: Tensor  # (M, k)
+    covariance: Tensor  # (M, k, k)
+    root: Tensor  # (M, k, k)
+    gain: Tensor  # (M, k, D)
 
 
 def matrix_root(covariance: Tensor) -> Tensor:
@@ -76,25 +58,26 @@ def matrix_root(covariance: Tensor) -> Tensor:
     if not failed.any():
         return root
     values, vectors = torch.linalg.eigh(covariance)
-    return vectors * values.clamp(min=0).sqrt().unsqueeze(-2)
+    return root.where(failed[..., None, None] == 0, vectors * values.clamp(min=0).sqrt().unsqueeze(-2))
 
 
 def project(center: Tensor, covariance: Tensor, cross_covariance: Tensor) -> Projection:
     """Whiten z ~ N(center, covariance), given Cov(z, θ): L Lᵀ = A C Aᵀ and G = L⁻¹ A C."""
-    if covariance.shape[0] == 1 and covariance.item() > 0:  # The common case, without LAPACK's overhead.
-        root = covariance.sqrt()
-        return Projection(center, covariance, root, cross_covariance / root)
+    if covariance.shape[1] == 1:  # The common case, without LAPACK's overhead.
+        whitener = covariance.rsqrt().nan_to_num_(0.0, 0.0)
+        return Projection(center, covariance, covariance * whitener, cross_covariance * whitener)
     root, failed = torch.linalg.cholesky_ex(covariance)
-    if not failed:
-        return Projection(center, covariance, root, torch.linalg.solve_triangular(root, cross_covariance, upper=False))
+    gain = torch.linalg.solve_triangular(root, cross_covariance, upper=False)
+    if not failed.any():
+        return Projection(center, covariance, root, gain)
     # Saturated units or a repeated row leave directions without variance. Those stay where they are.
     values, vectors = torch.linalg.eigh(covariance)
-    alive = values > values[-1].clamp(min=0) * len(values) * torch.finfo(values.dtype).eps
-    whitener = vectors * torch.where(alive, values.rsqrt(), 0)
-    return Projection(center, covariance, whitener * values, whitener.T @ cross_covariance)
+    alive = values > values[:, -1:].clamp(min=0) * values.shape[1] * torch.finfo(values.dtype).eps
+    whitener, sound = vectors * torch.where(alive, values.rsqrt(), 0)[:, None], failed[:, None, None] == 0
+    root, gain = root.where(sound, whitener * values[:, None]), gain.where(sound, whitener.mT @ cross_covariance)
+    return Projection(center, covariance, root, gain)
 
 
-def lift(belief: Belief, projection: Projection, shift: Tensor, change: Tensor) -> Belief:
-    """Move all weights, given that u is now N(shift, I + change):  m += Gᵀ shift,  C += Gᵀ change G."""
-    gain = projection.gain
-    return belief.moved(belief.mean.addmv(gain.T, shift), gain, change @ gain)
+def diagonal(matrices: Tensor) -> Tensor:
+    """A view of the diagonals of a batch."""
+    return matrices.diagonal(0, -2, -1)

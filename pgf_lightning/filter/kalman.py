@@ -6,17 +6,16 @@ It is exact, faster, and still right for a target 30 standard deviations away, w
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.belief import Belief
+from pgf_lightning.filter.belief import Belief, project
 
 
 def kalman_update(
-    belief: Belief, covariance: Tensor, cross_covariance: Tensor, residuals: list[float], noise: list[float]
+    belief: Belief, covariance: Tensor, cross_covariance: Tensor, errors: Tensor, noise: Tensor
 ) -> Belief:
-    """`covariance` (K, K) is that of the outputs, and `cross_covariance` (K, D) theirs with the weights."""
-    if len(residuals) == 1:  # Scalars halve the number of tensor operations.
-        total = max(covariance.item(), 0.0) + noise[0]
-        mean = belief.mean.add(cross_covariance[0], alpha=residuals[0] / total)
-        return belief.moved(mean, cross_covariance, cross_covariance.mul(-1 / total))
-    residual, variances = covariance.new_tensor([residuals, noise])
-    gain = torch.linalg.solve(covariance + variances.diag(), cross_covariance)
-    return belief.moved(belief.mean.addmv(gain.T, residual), cross_covariance, -gain)
+    """For the outputs' covariance (M, K, K), theirs with the weights (M, K, D), and errors and noise (M, 1, K)."""
+    if covariance.shape[1] == 1:  # Needs no whitening.
+        change = covariance.clamp(min=0).add_(noise).reciprocal_()
+        return belief.lift(cross_covariance, errors * change, change.neg_())
+    total = covariance + noise[:, 0].diag_embed()
+    whitened = project(errors[:, 0], total, torch.cat([cross_covariance, errors.mT], 2)).gain
+    return belief.lift(whitened[..., :-1], whitened[..., -1:].mT, -torch.ones_like(noise[:, 0]).diag_embed())

@@ -11,16 +11,17 @@ import torch
 from torch import Tensor
 
 from pgf_lightning.filter.belief import Belief, Projection, matrix_root, project
+from pgf_lightning.filter.covariances import FullBelief
 from pgf_lightning.filter.outputs import NUM_NODES, GaussianOutputs, Outputs, SampledOutputs
-from pgf_lightning.filter.samples import random_samples, spread
+from pgf_lightning.filter.samples import random_samples
 from pgf_lightning.networks import MLP, Network
 
 Predictor = Callable[[Tensor], Outputs]
-"""Maps inputs (n, ...) to the belief about their outputs."""
+"""Maps inputs (n, ...) to the belief about their outputs, as M n rows: the first member's, then the second's."""
 
 
 class Subspace(ABC):
-    """Shapes: x is one row (1, ...), z is (k, N) for N samples, and outputs are (N, K)."""
+    """Shapes: x is one row (1, ...), z is (M, k, N) for N samples, and outputs are (M, N, K)."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -36,30 +37,35 @@ class Subspace(ABC):
     @abstractmethod
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor: ...
 
-    def functions(self, belief: Belief, weights: Tensor, x: Tensor) -> Tensor:
-        """The outputs (S, n, K) that weights (S, D) drawn from the belief give on rows x."""
-        return self.network.evaluate(weights, x).double()
+    def functions(self, mean: Tensor, deviations: Tensor) -> Callable[[Tensor], Tensor]:
+        """Maps rows to the outputs (M, S, n, K) of the weights mean (M, D) + deviations (M, D, S)."""
+        weights = (mean[:, None] + deviations.mT).flatten(0, 1).contiguous()
+        evaluate = self.network.evaluator(weights)
+        return lambda x: evaluate(x).double().unflatten(0, (len(mean), -1))
 
     def predictor(self, belief: Belief) -> Predictor:
         """Push one fixed set of weight samples through the network."""
-        half = _prediction_samples(self.network.num_weights, belief.mean.device)
-        weights = spread(belief.mean, matrix_root(belief.covariance), half).T.contiguous()
-        return lambda x: SampledOutputs(self.functions(belief, weights, x))
+        functions = self._typical_functions(belief)
+        return lambda x: SampledOutputs(functions(x).transpose(0, 1).flatten(1, 2))
 
     def joint(self, belief: Belief, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean (n K,) and covariance (n K, n K) of all outputs on rows x."""
-        samples = self.predictor(belief)(x).samples.flatten(1)
-        deviations = samples - samples.mean(0)
-        return samples.mean(0), deviations.T @ deviations / len(samples)
+        """The mean (M, n K) and covariance (M, n K, n K) of all outputs on rows x."""
+        samples = self._typical_functions(belief)(x).flatten(2)
+        deviations = samples - samples.mean(1, keepdim=True)
+        return samples.mean(1), deviations.mT @ deviations / samples.shape[1]
 
     @property
     def values_per_prediction(self) -> int:
-        """Roughly how many numbers the predictor holds for each row."""
+        """Roughly how many numbers the predictor holds for each row and member."""
         return _num_prediction_samples(self.network.num_weights) * self.values_per_function
 
     @property
     def values_per_function(self) -> int:
         return self.network.width
+
+    def _typical_functions(self, belief: Belief) -> Callable[[Tensor], Tensor]:
+        half = belief.color(_prediction_samples(self.network.num_weights, belief.mean.device))
+        return self.functions(belief.mean, torch.cat([half, -half], 2))
 
 
 class WeightSpace(Subspace):
@@ -70,11 +76,12 @@ class WeightSpace(Subspace):
         return self.network.num_weights
 
     def project(self, belief: Belief, x: Tensor) -> Projection:
-        root = matrix_root(belief.covariance)
-        return Projection(belief.mean.unsqueeze(0), belief.covariance, root, root.T)
+        covariance = belief.covariance
+        root = matrix_root(covariance)
+        return Projection(belief.mean, covariance, root, root.mT)
 
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
-        return self.network.evaluate(z.T, x)[:, 0]
+        return torch.stack([self.network.evaluate(member.T, x)[:, 0] for member in z])
 
 
 class ActivationSpace(Subspace):
@@ -89,15 +96,19 @@ class ActivationSpace(Subspace):
 
     def project(self, belief: Belief, x: Tensor) -> Projection:
         units, fan_in = self.network.shapes[0]
-        extended = torch.nn.functional.pad(x[0], (0, 1), value=1.0)
+        extended = torch.nn.functional.pad(x, (0, 1), value=1.0)
 
-        def times_a(matrix: Tensor) -> Tensor:  # A is never formed.
-            first, later = matrix[: units * fan_in], matrix[units * fan_in :]
-            return torch.cat([extended @ first.reshape(units, fan_in, -1), later])
+        def times_a(matrix: Tensor) -> Tensor:
+            first, later = matrix.tensor_split([units * fan_in], 1)
+            return torch.cat([(extended @ first.unflatten(1, (units, fan_in)))[:, :, 0], later], 1)
 
-        cross_covariance = times_a(belief.covariance)
-        center = times_a(belief.mean.unsqueeze(1)).T
-        return project(center, times_a(cross_covariance.T), cross_covariance)
+        if isinstance(belief, FullBelief):  # A is never formed.
+            cross_covariance = times_a(belief.covariance)
+        else:
+            ones = extended.new_ones(self.dimension)
+            a = torch.block_diag(torch.kron(ones[:units].diag(), extended), ones[units:].diag())
+            cross_covariance = belief.times(a.expand(len(belief.mean), -1, -1))
+        return project(times_a(belief.mean[..., None])[..., 0], times_a(cross_covariance.mT), cross_covariance)
 
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
         return self.network.evaluate_from_first_layer(z)
@@ -114,30 +125,32 @@ class OutputSpace(Subspace):
         return project(*self.moments(belief, x))
 
     def moments(self, belief: Belief, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The outputs' mean (1, K), their covariance (K, K), and their covariance with the weights (K, D)."""
-        outputs, jacobians = self.network.linearize(belief.mean, x)
-        jacobian = jacobians[0]
+        """The outputs' mean (M, n K), their covariance, and their covariance with the weights (M, n K, D)."""
+        outputs, jacobian = self.network.linearize(belief.mean, x)
         cross_covariance = belief.times(jacobian)
-        return outputs, torch.nn.functional.linear(cross_covariance, jacobian), cross_covariance
+        return outputs, cross_covariance.bmm(jacobian.mT), cross_covariance
 
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
-        return z.T
+        return z.mT
 
-    def functions(self, belief: Belief, weights: Tensor, x: Tensor) -> Tensor:
-        outputs, jacobians = self.network.linearize(belief.mean, x)
-        return outputs + (jacobians @ (weights - belief.mean).T).permute(2, 0, 1)
+    def functions(self, mean: Tensor, deviations: Tensor) -> Callable[[Tensor], Tensor]:
+        def evaluate(x: Tensor) -> Tensor:
+            outputs, jacobian = self.network.linearize(mean, x)
+            return outputs[:, None].baddbmm(deviations.mT, jacobian.mT).unflatten(2, (len(x), self.dimension))
+
+        return evaluate
 
     def predictor(self, belief: Belief) -> Predictor:
         def predict(x: Tensor) -> GaussianOutputs:
-            outputs, jacobians = self.network.linearize(belief.mean, x)
-            return GaussianOutputs(outputs, belief.times(jacobians.flatten(0, 1)).view_as(jacobians) @ jacobians.mT)
+            outputs, jacobian = self.network.linearize(belief.mean, x)
+            shape = len(outputs) * len(x), self.dimension, self.network.num_weights
+            cross_covariance, jacobian = belief.times(jacobian).view(shape), jacobian.view(shape)
+            return GaussianOutputs(outputs.view(shape[:2]), cross_covariance @ jacobian.mT)
 
         return predict
 
     def joint(self, belief: Belief, x: Tensor) -> tuple[Tensor, Tensor]:
-        outputs, jacobians = self.network.linearize(belief.mean, x)
-        jacobian = jacobians.flatten(0, 1)
-        return outputs.flatten(), belief.times(jacobian) @ jacobian.T
+        return self.moments(belief, x)[:2]
 
     @property
     def values_per_prediction(self) -> int:

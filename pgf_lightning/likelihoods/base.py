@@ -26,11 +26,11 @@ class Units(NamedTuple):
     def standardize(self, y: Tensor) -> Tensor:
         return (y - self.offset).div_(self.scale)
 
-    def with_noise(self, variances: Sequence[float]) -> "Units":
-        """Take variances that are relative to the spread."""
-        if not variances:
+    def with_noise(self, members: Sequence[Sequence[float]]) -> "Units":
+        """Take each member's variances, relative to the spread. The noise becomes (M, 1, T)."""
+        if not members[0]:
             return self
-        noise = [variance * unit**2 for variance, unit in zip(variances, self.spread, strict=True)]
+        noise = [[[v * unit**2 for v, unit in zip(variances, self.spread, strict=True)]] for variances in members]
         return Units(self.offset, self.scale, self.spread, self.scale.new_tensor(noise))
 
 
@@ -61,14 +61,14 @@ class Likelihood:
         return (center, spread) if self.standardizes_targets else (torch.zeros_like(center), torch.ones_like(center))
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
-        """log p(y | outputs) up to a constant, as (N,), for outputs (N, K) and one row's raw targets (T,)."""
-        distribution = self.distribution(outputs)
-        if distribution.batch_shape != (len(outputs), len(y)):
+        """log p(y | outputs) up to a constant, as (M, N), for outputs (M, N, K) and one row's raw targets (T,)."""
+        distribution = self.distribution(outputs.flatten(0, 1))
+        if distribution.batch_shape != (expected := (outputs.shape[:2].numel(), len(y))):
             raise ValueError(
                 f"{type(self).__name__}.distribution must keep the targets' axis: expected batch shape "
-                f"{(len(outputs), len(y))}, received {tuple(distribution.batch_shape)}"
+                f"{expected}, received {tuple(distribution.batch_shape)}"
             )
-        return distribution.log_prob(units.standardize(y)).sum(1)
+        return distribution.log_prob(units.standardize(y)).sum(1).view(outputs.shape[:2])
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
         """E[y | outputs] in raw units, as (..., T). For classes, their probabilities."""

@@ -16,7 +16,7 @@ class Gaussian(LocationLikelihood):
     """Gaussian noise with one variance for each target."""
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
-        return (outputs - units.standardize(y)).square_() @ (-0.5 / units.noise)
+        return (outputs - units.standardize(y)).square_().div_(-2 * units.noise).sum(2)
 
     def predictive(self, summary: Summary, units: Units) -> GaussianPrediction:
         return GaussianPrediction(*self.raw_moments(summary, units), units.scale.square() * units.noise)
@@ -38,7 +38,7 @@ class StudentT(LocationLikelihood):
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
         ratios = (outputs - units.standardize(y)).square_() / (self.df * units.noise)
-        return -0.5 * (self.df + 1) * ratios.log1p_().sum(1)
+        return -0.5 * (self.df + 1) * ratios.log1p_().sum(2)
 
     def log_evidence(self, residual: float, output_variance: float, noise_variance: float) -> float:
         # The sum of a Gaussian and a t has no closed form. This t has its variance and its tails.
@@ -57,8 +57,8 @@ class Heteroscedastic(LocationLikelihood):
     has_noise_level = False  # `units.noise` stays fixed, as the level that the log variances start from.
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
-        means, logs = outputs.chunk(2, dim=1)
-        return -0.5 * (logs + (means - units.standardize(y)).square() * (-logs).exp() / units.noise).sum(1)
+        means, logs = outputs.chunk(2, dim=2)
+        return -0.5 * (logs + (means - units.standardize(y)).square() * (-logs).exp() / units.noise).sum(2)
 
     def latent(self, units: Units) -> tuple[Tensor, Tensor]:
         level = (units.scale.square() * units.noise).log()

@@ -1,6 +1,6 @@
 """What the filter needs from a network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from torch import Tensor
@@ -14,11 +14,18 @@ class Network(Protocol):
     width: int  # The most values that one layer holds for one row. It sets the size of chunks.
 
     @property
+    def layer_sizes(self) -> Sequence[int]:
+        """How many of the weights each layer has, in order."""
+
+    @property
     def output_biases(self) -> Sequence[int]:
         """Where the outputs' biases are among the weights. Empty if unknown."""
 
     def evaluate(self, weights: Tensor, x: Tensor) -> Tensor:
         """Outputs (S, n, K) for weights (S, D) and rows x (n, ...), in the network's working precision."""
 
+    def evaluator(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        """`evaluate` for many calls with the same weights."""
+
     def linearize(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Outputs (n, K) and their Jacobians (n, K, D) at weights (D,), in float64."""
+        """Outputs (M, n K) and their Jacobians (M, n K, D) at weights (M, D), row by row and in float64."""

@@ -4,6 +4,7 @@ The flat weights hold one matrix (units, inputs + 1) for each layer, row by row,
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -42,8 +43,8 @@ class MLP:
         self.skip = skip and bool(hidden)
         if self.skip:
             self.shapes[-1] = (num_outputs, hidden[-1] + num_inputs + 1)
-        self.sizes = [units * fan_in for units, fan_in in self.shapes]
-        self.num_weights = sum(self.sizes)
+        self.layer_sizes = [units * fan_in for units, fan_in in self.shapes]
+        self.num_weights = sum(self.layer_sizes)
         self.num_outputs = num_outputs
         self.width = max([*hidden, num_outputs])
         self.activation = ACTIVATIONS[activation]
@@ -51,11 +52,11 @@ class MLP:
     @property
     def output_biases(self) -> Sequence[int]:
         fan_in = self.shapes[-1][1]
-        return range(self.num_weights - self.sizes[-1] + fan_in - 1, self.num_weights, fan_in)
+        return range(self.num_weights - self.layer_sizes[-1] + fan_in - 1, self.num_weights, fan_in)
 
     def layers(self, weights: Tensor) -> list[Tensor]:
         """Views (..., units, inputs + 1) of weights (..., D)."""
-        parts, batch = weights.split_with_sizes(self.sizes, -1), weights.shape[:-1]
+        parts, batch = weights.split_with_sizes(self.layer_sizes, -1), weights.shape[:-1]
         return [part.view(*batch, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
     def evaluate(self, weights: Tensor, x: Tensor) -> Tensor:
@@ -67,37 +68,38 @@ class MLP:
             values = torch.baddbmm(direct, layer[..., :units], self.activation.forward(values))
         return values.mT
 
+    def evaluator(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        return partial(self.evaluate, weights.float())
+
     def evaluate_from_first_layer(self, z: Tensor) -> Tensor:
-        """Outputs (N, K) for one row. z (k, N) holds the first pre-activations, then all later weights."""
-        values, *parts = z.split_with_sizes([self.shapes[0][0], *self.sizes[1:]])
+        """Outputs (M, N, K) for one row. z (M, k, N) holds the first pre-activations, then all later weights."""
+        values, *parts = z.split_with_sizes([self.shapes[0][0], *self.layer_sizes[1:]], 1)
         for part, shape in zip(parts, self.shapes[1:], strict=True):
-            layer = part.unflatten(0, shape)
-            values = (layer[:, :-1] * self.activation.forward(values)).sum(1).add_(layer[:, -1])
-        return values.T
+            layer = part.unflatten(1, shape)
+            values = (layer[:, :, :-1] * self.activation.forward(values)[:, None]).sum(2).add_(layer[:, :, -1])
+        return values.mT
 
     def linearize(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         # By hand, because autograd's overhead on one row is several times the whole update.
-        layers, inputs = self.layers(weights), [_with_ones(x)]
-        values = [functional.linear(inputs[0], layers[0])]
+        members, rows, outputs = weights.shape[0], x.shape[0], self.num_outputs
+        layers, inputs = self.layers(weights), [_with_ones(x).expand(members, -1, -1)]
+        values = [inputs[0].bmm(layers[0].mT)]
         for layer in layers[1:]:
             active = self.activation.forward(values[-1])
-            inputs.append(
-                torch.cat([active, inputs[0]], 1) if self.skip and layer is layers[-1] else _with_ones(active)
-            )
-            values.append(functional.linear(inputs[-1], layer))
+            skips = self.skip and layer is layers[-1]
+            inputs.append(torch.cat([active, inputs[0]], 2) if skips else _with_ones(active))
+            values.append(inputs[-1].bmm(layer.mT))
 
-        rows, outputs = values[-1].shape
-        last = inputs[-1].unsqueeze(1)
+        last = inputs[-1].unsqueeze(2)
         blocks = [last if outputs == 1 else torch.kron(torch.eye(outputs, dtype=x.dtype, device=x.device), last)]
-        gradient = layers[-1]
+        gradient = layers[-1].unsqueeze(1)  # (M, n, K, units)
         for index in reversed(range(len(layers) - 1)):
             units, fan_in = self.shapes[index]
-            gradient = self.activation.backward(gradient[..., :units], values[index].unsqueeze(1))
-            block = gradient.unsqueeze(3) * inputs[index].view(rows, 1, 1, fan_in)
-            blocks.append(block.flatten(2))
+            gradient = self.activation.backward(gradient.narrow(3, 0, units), values[index].unsqueeze(2))
+            blocks.append((gradient.unsqueeze(4) * inputs[index].view(members, rows, 1, 1, fan_in)).flatten(3))
             if index:
-                gradient = gradient @ layers[index]
-        return values[-1], torch.cat(blocks[::-1], 2)
+                gradient = (gradient.flatten(1, 2) @ layers[index]).view(members, rows, outputs, fan_in)
+        return values[-1].flatten(1), torch.cat(blocks[::-1], 3).flatten(1, 2)
 
 
 def _with_ones(values: Tensor) -> Tensor:

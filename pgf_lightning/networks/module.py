@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +45,11 @@ class ModuleNetwork:
         self._ends_in_bias = last_name.endswith("bias") and self.sizes[-1] == self.num_outputs
 
     @property
+    def layer_sizes(self) -> Sequence[int]:
+        owners = groupby(self.parameters.items(), key=lambda item: item[0].rpartition(".")[0])
+        return [sum(parameter.numel() for _, parameter in items) for _, items in owners]
+
+    @property
     def output_biases(self) -> Sequence[int]:
         return range(self.num_weights - self.num_outputs, self.num_weights) if self._ends_in_bias else ()
 
@@ -52,13 +58,17 @@ class ModuleNetwork:
             return vmap(self._call, in_dims=(0, None))(weights, x)
         return torch.stack([self._call(one, x) for one in weights])
 
+    def evaluator(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        return partial(self.evaluate, weights.to(self.weights.dtype))
+
     def linearize(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         if len(x) > 1 and self._linearizes_in_batches:
-            outputs, jacobians = self._linearize_batch(weights, x)
+            results = [self._linearize_batch(member, x) for member in weights]
         else:
-            rows = [self._linearize_row(weights, row) for row in x.split(1)]
-            outputs, jacobians = (torch.stack(parts) for parts in zip(*rows, strict=True))
-        return outputs.double(), jacobians.double()
+            results = [self._linearize_row(member, row) for member in weights for row in x.split(1)]
+        outputs, jacobians = (torch.stack(parts).double() for parts in zip(*results, strict=True))
+        shape = len(weights), len(x) * self.num_outputs
+        return outputs.view(shape), jacobians.view(*shape, self.num_weights)
 
     def check_differentiable(self) -> None:
         """Raise unless gradients reach every parameter that the outputs depend on."""
@@ -113,7 +123,7 @@ class ModuleNetwork:
 
     def _probe(self) -> tuple[int, int]:
         """The number of outputs, and the largest output of any layer."""
-        sizes = []
+        sizes: list[int] = []
 
         def record(layer: nn.Module, inputs: object, output: object) -> None:
             parts = output if isinstance(output, tuple) else (output,)

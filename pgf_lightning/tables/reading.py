@@ -69,7 +69,8 @@ class Table:
             raise ValueError(f"{self.name} has no rows")
 
     def _frames(self) -> Iterator[Any]:
-        for part in [self.source] if isinstance(self.source, pd.DataFrame | np.ndarray) else self.source:
+        source: Any = self.source
+        for part in [source] if isinstance(source, pd.DataFrame | np.ndarray) else source:
             frame = pd.DataFrame([part]) if isinstance(part, Mapping | pd.Series) else part
             if not isinstance(frame, pd.DataFrame | np.ndarray) or frame.ndim != 2:
                 raise ValueError(f"a stream must yield DataFrames or dicts of cells, not {type(part).__name__}")

@@ -1,17 +1,20 @@
 """Trainer settings that would give a wrong posterior."""
 
 from lightning import Trainer
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_info
 
 
 def check_trainer(trainer: Trainer) -> None:
-    if trainer.world_size > 1:
-        raise ValueError(
-            f"{type(trainer.strategy).__name__} on {trainer.world_size} devices would give each a part of "
-            "the rows, and a filter needs them all. Use Trainer(devices=1)"
-        )
+    strategy = trainer.strategy
+    if not isinstance(strategy, SingleDeviceStrategy | DDPStrategy) or isinstance(strategy, DeepSpeedStrategy):
+        raise ValueError(f'{type(strategy).__name__} shards gradients, and a filter has none. Use strategy="ddp"')
     if trainer.precision in ("16-true", "bf16-true"):
         raise ValueError(f"precision={trainer.precision!r} would round the rows too coarsely. Leave it unset")
+
+
+def give_each_process_all_rows(trainer: Trainer) -> None:
+    trainer._accelerator_connector.use_distributed_sampler = False
 
 
 def default_to_one_pass(trainer: Trainer) -> None:

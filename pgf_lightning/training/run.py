@@ -5,12 +5,13 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from pgf_lightning.filter.update import UpdateInfo
+from pgf_lightning.filter.records import UpdateInfo
 from pgf_lightning.learner import Learner
 from pgf_lightning.notices import warn_about_rows
 from pgf_lightning.replay import ResumableRows
 from pgf_lightning.rows import Rows
 from pgf_lightning.training.resuming import attach_loader
+from pgf_lightning.training.sharing import Team
 from pgf_lightning.training.striding import count_steps, rows_until_due
 
 _NOTICE_ROWS = 10_000  # An endless stream has no epoch's end at which to report its outliers.
@@ -23,6 +24,7 @@ class Run:
         attach_loader(learner, self.loader, trainer.ckpt_path is not None, device)
         self.resumable = isinstance(self.loader, ResumableRows)
         self.strides = may_stride and self.resumable and learner.filter.is_quick
+        self._absorb = (Team(learner) if trainer.world_size > 1 else learner).absorb
         self._noticed = learner.tally
 
     def step(self, batch: Any, batch_idx: int) -> list[UpdateInfo]:
@@ -30,7 +32,7 @@ class Run:
         if self.strides:
             batch = self.loader.upcoming(rows_until_due(self.trainer, batch_idx))
         rows = checked_batch(learner, batch, batch_idx, self.device)
-        learner.absorb(*rows, updates)
+        self._absorb(*rows, updates)
         ends_pass = self.resumable and learner.epoch_and_position()[1] == 0
         count_steps(self.trainer, rows.size if self.strides else 1, ends_pass)
         if learner.rows_seen >= self._noticed.rows + _NOTICE_ROWS:
@@ -44,7 +46,8 @@ class Run:
 
     def _give_notice(self) -> None:
         fit, name_row = self.learner.fit, self.loader.name_position if self.resumable else "row {}".format
-        warn_about_rows(self._noticed, self.learner.tally, name_row, fit.first_row if fit else 0)
+        if self.trainer.is_global_zero:
+            warn_about_rows(self._noticed, self.learner.tally, name_row, fit.first_row if fit else 0)
         self._noticed = self.learner.tally
 
 

@@ -7,11 +7,11 @@ import torch
 from helpers import random_covariance
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pgf_lightning.filter.forgetting import forget, swap_prior
 from scipy import integrate, stats
 from torch.testing import assert_close
 
 from pgf_lightning.filter.belief import Belief, Prior, lift, project
-from pgf_lightning.filter.forgetting import forget, swap_prior
 from pgf_lightning.filter.kalman import kalman_update
 from pgf_lightning.filter.noise import NoiseBelief
 from pgf_lightning.filter.samples import random_samples
