@@ -12,7 +12,7 @@ from pgf_lightning.filter.judging import Noise
 from pgf_lightning.filter.members import join_members
 from pgf_lightning.filter.noise import NoiseBelief
 from pgf_lightning.filter.progression import StepRule
-from pgf_lightning.filter.samples import SampleSet, random_samples
+from pgf_lightning.filter.samples import SampleSet, random_samples, with_gaussian_radii
 from pgf_lightning.filter.subspaces import ActivationSpace, OutputSpace, Subspace, WeightSpace
 from pgf_lightning.filter.update import Filter
 from pgf_lightning.likelihoods import Gaussian, LocationLikelihood
@@ -32,7 +32,7 @@ _SMALL_DIMENSION = 16  # Up to here samples stay float64: it costs nothing, and 
 # The gains of the fan-in prior's hidden means and variances, by (linearised, classifies). Logits range
 # further than standardised targets, and a sampled network loses more to a wide prior than a linearised one.
 _GAINS = {
-    (False, False): (1.0, 1.7),
+    (False, False): (1.0, 2.8),
     (False, True): (2.0, 20.0),
     (True, False): (1.5, 4.0),
     (True, True): (3.0, 30.0),
@@ -180,9 +180,9 @@ def _samples(settings: Settings, subspace: Subspace) -> Tensor:
             f"Use at least {2 * dimension + 2}, and preferably {per_dimension * dimension}"
         )
     count += count % 2
-    half = (
-        cached_lcd_samples(dimension, count)
-        if settings.sampler == "lcd"
-        else random_samples(dimension, count, settings.seed)
-    )
+    if settings.sampler == "random":
+        half = random_samples(dimension, count, settings.seed)
+    else:
+        half = cached_lcd_samples(dimension, count)
+        half = half if dimension == 1 else with_gaussian_radii(half)
     return half if dimension <= _SMALL_DIMENSION else half.float()

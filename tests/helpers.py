@@ -62,6 +62,10 @@ def assert_same_belief(first, second):
     assert torch.equal(first.belief.covariance, second.belief.covariance)
 
 
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+
+
 def random_covariance(size, seed=0):
     root = torch.randn(size, size, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
     return root @ root.T / size + 0.3 * torch.eye(size, dtype=torch.float64)

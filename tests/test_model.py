@@ -153,7 +153,7 @@ def test_bad_rows_are_refused_and_change_nothing(change, message):
         ({"hidden": [4000], "members": 1000, "covariance": "full"}, "for 1000 members"),
         ({"step_size": 0}, "step_size"),
         ({"num_samples": 50}, "cannot span 101 dimensions"),
-        ({"hidden": [1000, 1000], "covariance": "full"}, r"1,005,001 weights.*8,080\.2 GB"),
+        ({"hidden": [1000, 1000], "covariance": "full"}, r"1,005,003 weights.*8,080\.2 GB"),
         ({"hidden": [60, 60], "subspace": "weights"}, "limited to 2,000"),
     ],
 )

@@ -72,7 +72,7 @@ def test_ctrl_c_in_the_middle_of_a_row(update, monkeypatch):
 
     def interrupted(self, state, *arguments):
         result = original(self, state, *arguments)
-        if state.count == update:
+        if state.updates == update:
             raise KeyboardInterrupt
         return result
 

@@ -35,6 +35,14 @@ def test_one_input_repeated(subspace, noise):
     assert coverage(model, x, y) > 0.7
 
 
+def test_weights_that_a_repeated_row_leaves_alone_do_not_drift_apart():
+    (x, y), model = wave(200, seed=2), small(hidden=[12], subspace="activations", seed=2)
+    model.update(x, y)
+    before = model.belief.variance.sum()
+    model.update(np.tile(x[0], (2000, 1)), np.full(2000, y[0]))
+    assert model.belief.variance.sum() < 1.2 * before
+
+
 @both
 def test_nothing_but_one_input(subspace):
     model = fit(net(subspace), np.ones((5000, 2)), 7 + 1e-6 * np.random.default_rng(0).normal(size=5000))

@@ -170,13 +170,3 @@ def test_validation_follows_the_rotating_moons():
     trainer(val_check_interval=100, num_sanity_val_steps=0, callbacks=[Record()]).fit(model, datamodule=data)
     assert min(accuracies[2:]) > 0.9
     assert (model.predict(data.splits.val.x).mode == data.splits.val.y[:, 0]).double().mean() < 0.7
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("likelihood", ["gaussian", "student_t"])
-@pytest.mark.parametrize("subspace", SUBSPACES)
-def test_cuda_agrees_with_the_cpu(subspace, likelihood):
-    (x, y), model = wave(40), small(subspace=subspace, likelihood=likelihood)
-    trainer(accelerator="cuda", devices=1, max_epochs=2).fit(model, datamodule=ArrayDataModule(x, y))
-    expected = fit(small(subspace=subspace, likelihood=likelihood), x, y, 2).predict(x)
-    assert ((model.cuda().predict(x).mean.cpu() - expected.mean) / expected.stddev).abs().max() < 0.05

@@ -20,7 +20,8 @@ class ClassLookahead:
     """
 
     def __init__(self, targets: Tensor, method: str, generator: torch.Generator) -> None:
-        self.targets, self.method, self.generator = targets.float(), method, generator
+        self.method, self.generator = method, generator
+        self.targets = targets.float().mT.contiguous()  # Classes first, for fast reductions.
         # One row for each labelling of the picks: the joint probability of it and of each function.
         self.weights = self.targets.new_full((1, len(targets)), 1 / len(targets))
 
@@ -50,9 +51,12 @@ class ClassLookahead:
         if self.method == "bald":
             return entr(labels).sum(1) - weights @ entr(candidates).sum(2)
         count, classes = candidates.shape[1:]
-        weighted = (weights[:, None, None] * self.targets).mT.flatten(1)  # Classes first, for fast reductions.
-        joint = (candidates.flatten(1).T @ weighted).view(count, classes, classes, -1)
-        before = weighted.sum(0).view(classes, -1)
+        before = torch.tensordot(weights, self.targets, 1)
+        # The first class's share is what the others leave. With two classes, that saves three quarters.
+        inner = (weights[:, None] * candidates[..., 1:].flatten(1)).T @ self.targets[:, 1:].flatten(1)
+        inner = inner.view(count, classes - 1, classes - 1, -1)
+        others = torch.cat([labels[:, 1:, None, None] - inner.sum(2, keepdim=True), inner], 2)
+        joint = torch.cat([before - others.sum(1, keepdim=True), others], 1).clamp_(min=0)
         if self.method == "epig":
             return entr(labels).sum(1) + entr(before).sum(0).mean() - entr(joint).sum((1, 2)).mean(1)
         accuracy = joint.amax(2).sum(1).mean(1) - before.amax(0).mean()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import torch
+from scipy import special
 from torch import Tensor
 
 from pgf_lightning.filter.belief import diagonal
@@ -22,6 +23,17 @@ def random_samples(dimension: int, count: int, seed: int = 0) -> Tensor:
     generator = torch.Generator().manual_seed(seed)
     half = torch.randn(dimension, count // 2, generator=generator, dtype=torch.float64)
     return whiten(half) if count // 2 > dimension else half
+
+
+def with_gaussian_radii(half: Tensor) -> Tensor:
+    """Stretch the points, in order, to the quantiles of a Gaussian's radius.
+
+    LCD radii vary too little, so narrowing one direction widens all others slightly. Over thousands of
+    precise rows, the weights that those rows don't bear on would drift apart without bound.
+    """
+    radii = half.norm(dim=0)
+    levels = (radii.argsort().argsort() + 0.5) / len(radii)
+    return whiten(half * torch.from_numpy(special.chdtri(len(half), 1 - levels.double().numpy())).sqrt() / radii)
 
 
 class SampleSet:

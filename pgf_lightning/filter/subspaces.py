@@ -35,11 +35,12 @@ class Subspace(ABC):
     def project(self, belief: Belief, x: Tensor) -> Projection: ...
 
     @abstractmethod
-    def evaluate(self, z: Tensor, x: Tensor) -> Tensor: ...
+    def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
+        """May overwrite z."""
 
     def functions(self, mean: Tensor, deviations: Tensor) -> Callable[[Tensor], Tensor]:
         """Maps rows to the outputs (M, S, n, K) of the weights mean (M, D) + deviations (M, D, S)."""
-        weights = (mean[:, None] + deviations.mT).flatten(0, 1).contiguous()
+        weights = (mean[:, None] + deviations.mT).flatten(0, 1)
         evaluate = self.network.evaluator(weights)
         return lambda x: evaluate(x).double().unflatten(0, (len(mean), -1))
 

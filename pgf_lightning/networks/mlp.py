@@ -15,18 +15,19 @@ from torch.nn import functional
 
 class Activation(NamedTuple):
     forward: Callable[[Tensor], Tensor]
+    in_place: Callable[[Tensor], Tensor]  # May overwrite its input.
     backward: Callable[[Tensor, Tensor], Tensor]  # (gradient, pre-activation) -> gradient
 
 
 ACTIVATIONS = {
-    "relu": Activation(torch.relu, lambda g, a: g * (a > 0)),
-    "leaky_relu": Activation(functional.leaky_relu, lambda g, a: torch.where(a > 0, g, 0.01 * g)),
-    "elu": Activation(functional.elu, lambda g, a: g * a.clamp(max=0).exp()),
-    "gelu": Activation(functional.gelu, torch.ops.aten.gelu_backward.default),
-    "silu": Activation(functional.silu, torch.ops.aten.silu_backward.default),
-    "softplus": Activation(functional.softplus, lambda g, a: g * a.sigmoid()),
-    "tanh": Activation(torch.tanh, lambda g, a: g * (1 - a.tanh().square())),
-    "sigmoid": Activation(torch.sigmoid, lambda g, a: g * a.sigmoid() * (-a).sigmoid()),
+    "relu": Activation(torch.relu, torch.relu_, lambda g, a: g * (a > 0)),
+    "leaky_relu": Activation(functional.leaky_relu, functional.leaky_relu_, lambda g, a: g.where(a > 0, 0.01 * g)),
+    "elu": Activation(functional.elu, functional.elu_, lambda g, a: g * a.clamp(max=0).exp()),
+    "gelu": Activation(functional.gelu, torch.ops.aten.gelu_.default, torch.ops.aten.gelu_backward.default),
+    "silu": Activation(functional.silu, torch.ops.aten.silu_.default, torch.ops.aten.silu_backward.default),
+    "softplus": Activation(functional.softplus, functional.softplus, lambda g, a: g * a.sigmoid()),
+    "tanh": Activation(torch.tanh, torch.tanh_, lambda g, a: g * (1 - a.tanh().square())),
+    "sigmoid": Activation(torch.sigmoid, torch.sigmoid_, lambda g, a: g * a.sigmoid() * (-a).sigmoid()),
 }
 
 
@@ -60,23 +61,30 @@ class MLP:
         return [part.view(*batch, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
     def evaluate(self, weights: Tensor, x: Tensor) -> Tensor:
-        first, *later = self.layers(weights.float())
-        values = first @ _with_ones(x.float()).T  # (S, units, n)
-        for layer in later:
-            units = values.shape[1]
-            direct = layer[..., -1:] if layer.shape[2] == units + 1 else layer[..., units:] @ _with_ones(x.float()).T
-            values = torch.baddbmm(direct, layer[..., :units], self.activation.forward(values))
-        return values.mT
+        return self._through(self.layers(weights.float()), x)
 
     def evaluator(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
-        return partial(self.evaluate, weights.float())
+        # Contiguous, the first layers of all the samples make one matrix.
+        return partial(self._through, [layer.contiguous() for layer in self.layers(weights.float())])
+
+    def _through(self, layers: list[Tensor], x: Tensor) -> Tensor:
+        inputs = _with_ones(x.float()).T
+        values = layers[0] @ inputs  # (S, units, n)
+        for layer in layers[1:]:
+            units = values.shape[1]
+            direct = layer[..., -1:] if layer.shape[2] == units + 1 else layer[..., units:] @ inputs
+            values = torch.baddbmm(direct, layer[..., :units], self.activation.in_place(values))
+        return values.mT
 
     def evaluate_from_first_layer(self, z: Tensor) -> Tensor:
-        """Outputs (M, N, K) for one row. z (M, k, N) holds the first pre-activations, then all later weights."""
+        """Outputs (M, N, K) for one row. z (M, k, N) holds the first pre-activations, then all later weights.
+
+        It is overwritten, which keeps the work within the processor's cache.
+        """
         values, *parts = z.split_with_sizes([self.shapes[0][0], *self.layer_sizes[1:]], 1)
         for part, shape in zip(parts, self.shapes[1:], strict=True):
             layer = part.unflatten(1, shape)
-            values = (layer[:, :, :-1] * self.activation.forward(values)[:, None]).sum(2).add_(layer[:, :, -1])
+            values = layer[:, :, :-1].mul_(self.activation.in_place(values)[:, None]).sum(2).add_(layer[:, :, -1])
         return values.mT
 
     def linearize(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:

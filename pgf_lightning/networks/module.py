@@ -59,7 +59,7 @@ class ModuleNetwork:
         return torch.stack([self._call(one, x) for one in weights])
 
     def evaluator(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
-        return partial(self.evaluate, weights.to(self.weights.dtype))
+        return partial(self.evaluate, weights.to(self.weights.dtype).contiguous())
 
     def linearize(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         if len(x) > 1 and self._linearizes_in_batches:

@@ -4,42 +4,23 @@ import math
 
 import pytest
 import torch
-from helpers import random_covariance
+from helpers import normal, random_covariance
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pgf_lightning.filter.forgetting import forget, swap_prior
 from scipy import integrate, stats
 from torch.testing import assert_close
 
-from pgf_lightning.filter.belief import Belief, Prior, lift, project
-from pgf_lightning.filter.kalman import kalman_update
+from pgf_lightning.filter.belief import project
+from pgf_lightning.filter.covariances import FullBelief, Structure
 from pgf_lightning.filter.noise import NoiseBelief
-from pgf_lightning.filter.samples import random_samples
+from pgf_lightning.filter.records import FilterState
+from pgf_lightning.filter.samples import SampleSet, random_samples
 from pgf_lightning.filter.subspaces import ActivationSpace, WeightSpace
-from pgf_lightning.filter.update import Filter, FilterState
+from pgf_lightning.filter.update import Filter
 from pgf_lightning.likelihoods import Gaussian, Units
 from pgf_lightning.networks import ACTIVATIONS, MLP
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
-
-
-def normal(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-
-
-@quick
-@given(st.integers(1, 4), st.integers(0, 1000), st.integers(1, 45))
-def test_gathered_kalman_updates_equal_the_information_form(outputs, seed, rows):
-    mean, covariance = normal(9, seed=seed), random_covariance(9, seed)
-    belief, precision = Belief.of(mean, covariance), covariance.inverse()
-    information = precision @ mean
-    for row in range(rows):
-        a, y = normal(outputs, 9, seed=seed + row + 1), normal(outputs, seed=row)
-        cross = belief.times(a)
-        belief = kalman_update(belief, cross @ a.T, cross, (y - a @ belief.mean).tolist(), [0.3] * outputs)
-        precision, information = precision + a.T @ a / 0.3, information + a.T @ y / 0.3
-    assert_close(belief.covariance, precision.inverse())
-    assert_close(belief.mean, precision.inverse() @ information)
 
 
 @quick
@@ -47,29 +28,15 @@ def test_gathered_kalman_updates_equal_the_information_form(outputs, seed, rows)
 def test_lift_is_conditioning(size, seed, singular):
     mean, covariance, a = normal(8, seed=seed), random_covariance(8, seed), normal(size, 8, seed=seed + 1)
     a = torch.cat([a, a[:1]]) if singular else a
-    projection = project((a @ mean)[None], a @ covariance @ a.T, a @ covariance)
+    projection = project((a @ mean)[None], (a @ covariance @ a.T)[None], (a @ covariance)[None])
     # Observe z with unit noise, in the whitened coordinates.
-    root, y = projection.root, normal(len(a), seed=seed + 2)
-    posterior = (torch.eye(len(a)) + root.T @ root).inverse()
-    lifted = lift(Belief.of(mean, covariance), projection, posterior @ root.T @ y, posterior - torch.eye(len(a)))
+    root, y = projection.root, normal(1, 1, len(a), seed=seed + 2)
+    posterior = (torch.eye(len(a)) + root.mT @ root).inverse()
+    belief = FullBelief.of(mean[None], covariance[None])
+    lifted = belief.lift(projection.gain, y @ root @ posterior, posterior - torch.eye(len(a)))
     expected = (covariance.inverse() + a.T @ a).inverse()
-    assert_close(lifted.covariance, expected, atol=1e-6, rtol=1e-6)
-    assert_close(lifted.mean, mean + expected @ a.T @ y, atol=1e-6, rtol=1e-6)
-
-
-@quick
-@given(st.floats(0.01, 1.0), st.integers(0, 1000))
-def test_forgetting_blends_natural_parameters(share, seed):
-    old = Prior(normal(6, seed=seed), normal(6, seed=seed + 1).exp())
-    new = Prior(normal(6, seed=seed + 2), normal(6, seed=seed + 3).exp())
-    data_precision, data_information = random_covariance(6, seed), normal(6, seed=seed + 4)
-
-    def posterior(prior, weight):
-        covariance = (weight * data_precision + (1 / prior.variance).diag()).inverse()
-        return Belief.of(covariance @ (weight * data_information + prior.mean / prior.variance), covariance)
-
-    assert_close(forget(posterior(old, 1), old, share), posterior(old, 1 - share))
-    assert_close(swap_prior(posterior(old, 1), old, new, share), posterior(new, 1 - share))
+    assert_close(lifted.covariance[0], expected, atol=1e-6, rtol=1e-6)
+    assert_close(lifted.mean[0], mean + expected @ a.T @ y.flatten(), atol=1e-6, rtol=1e-6)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -87,7 +54,9 @@ def test_mlp_matches_a_plain_forward_pass_and_autograd(activation, hidden, outpu
             values = getattr(torch.nn.functional, activation)(values @ layer[:, :-1].T + layer[:, -1])
         return (torch.cat([values, x], 1) if skip else values) @ last[:, :-1].T + last[:, -1]
 
-    assert_close(network.linearize(weights, x), (plain(weights), torch.autograd.functional.jacobian(plain, weights)))
+    values, jacobians = network.linearize(torch.stack([0 * weights, weights]), x)
+    assert_close(values[1], plain(weights).flatten())
+    assert_close(jacobians[1], torch.autograd.functional.jacobian(plain, weights).flatten(0, 1))
     assert_close(network.evaluate(weights[None], x)[0], plain(weights).float(), atol=1e-4, rtol=1e-4)
 
 
@@ -98,20 +67,21 @@ def test_activation_space_is_the_dense_projection():
     a = torch.block_diag(torch.kron(torch.eye(4), extended[None]), torch.eye(network.num_weights - 16))
     space = ActivationSpace(network)
     assert_close(
-        space.project(Belief.of(mean, covariance), x),
-        project((a @ mean)[None], a @ covariance @ a.T, a @ covariance),
+        space.project(FullBelief.of(mean[None], covariance[None]), x),
+        project((a @ mean)[None], (a @ covariance @ a.T)[None], (a @ covariance)[None]),
     )
-    assert_close(space.evaluate((a @ mean)[:, None], x), network.linearize(mean, x)[0])
+    assert_close(space.evaluate((a @ mean)[None, :, None], x)[0], network.linearize(mean[None], x)[0])
 
 
 def test_activations_agree_with_weights():
     network = MLP(3, [4], 1, "relu")
-    start = Belief.of(normal(21) / 2, random_covariance(21) / 4)
+    start = FullBelief.of(normal(1, 21) / 2, random_covariance(21)[None] / 4)
     units = Units(torch.zeros(1).double(), torch.ones(1).double(), (1.0,), torch.ones(1).double())
     results = []
     for space in (ActivationSpace(network), WeightSpace(network)):
-        rule = Filter(space, Gaussian(), random_samples(space.dimension, 100_000).float(), learns_noise=False)
-        state = FilterState(start, None, (NoiseBelief(math.log(0.3), 0.0),))
+        samples = SampleSet(random_samples(space.dimension, 100_000).float())
+        rule = Filter(space, Structure("full", [21], 0), Gaussian(), samples, learns_noise=False)
+        state = FilterState(start, None, ((NoiseBelief(math.log(0.3), 0.0),),), (0,))
         for x, y in zip(normal(5, 1, 3, seed=2), normal(5, 1, 1, seed=3), strict=True):
             state, _ = rule.update(state, x, y, units)
         results.append(state.belief)

@@ -7,15 +7,17 @@ from scipy import integrate
 
 from pgf_lightning.filter.lcd import lcd_samples
 from pgf_lightning.filter.progression import Cloud, StepRule, progress
-from pgf_lightning.filter.samples import random_samples, spread
+from pgf_lightning.filter.samples import SampleSet, random_samples
 
 
 def run(log_likelihood, samples, rule=StepRule(), power=1.0):  # noqa: B008
     def draw(shift, factor):
-        return Cloud(shift, factor, spread(shift, factor, samples).T.double())
+        return Cloud(shift, factor, points.outputs(lambda u: u.mT, shift, factor))
 
-    start = draw(torch.zeros(len(samples)).double(), torch.eye(len(samples)).double())
-    return progress(start, draw, log_likelihood, samples, rule, power)
+    points = SampleSet(samples)
+    start = draw(torch.zeros(1, len(samples), 1).double(), torch.eye(len(samples)).double()[None])
+    shift, change, steps = progress(start, draw, lambda u: log_likelihood(u[0])[None], points, rule, [power])
+    return shift[0, 0], change[0], steps[0]
 
 
 def moments(log_likelihood):

@@ -1,0 +1,131 @@
+"""Our interfaces."""
+
+import statistics
+import subprocess
+import sys
+import time
+from typing import Any
+
+from .tools import device, synthetic, timed, trained, uci, write_table
+
+
+def trainer_fit(subspace: str) -> float:
+    data = uci()
+    trained(data, subspace=subspace)  # Loads what is loaded once: the sample set, and TensorBoard's modules.
+    return timed(lambda: trained(data, subspace=subspace), 5) / data.splits.train.size
+
+
+def callbacks() -> float:
+    """The part of `trainer_fit` that callbacks and their logging take."""
+    from lightning.pytorch.profilers import SimpleProfiler
+
+    data, totals = uci(), []
+    for _ in range(4):
+        profiler = SimpleProfiler()
+        trained(data, trainer={"profiler": profiler})
+        totals.append(sum(sum(times) for name, times in profiler.recorded_durations.items() if "[Callback]" in name))
+    return statistics.median(totals[1:]) / data.splits.train.size
+
+
+def replay(name: str) -> float:
+    data = uci(name)
+    trained(data, subspace="outputs")
+    return timed(lambda: trained(data, 10, subspace="outputs"), 3)
+
+
+def update(rows: int, at_once: int, settings: dict[str, Any]) -> float:
+    import torch
+
+    from pgf_lightning import ProgressiveNet
+
+    x, y = map(torch.from_numpy, synthetic(rows))
+    model, batches = ProgressiveNet(**settings).to(device()), list(zip(x.split(at_once), y.split(at_once), strict=True))
+    model.prepare(x, y)
+    return timed(lambda: [model.update(*batch) for batch in batches], 3) / rows
+
+
+def regressor(rows: int, units: int, epochs: int) -> float:
+    from pgf_lightning import PGFRegressor
+
+    x, y = synthetic(rows)
+    PGFRegressor().fit(x[:20], y[:20])
+    return timed(lambda: PGFRegressor(hidden=[units], max_epochs=epochs).fit(x, y), 1 + 2 * (units < 100)) / (
+        epochs * rows
+    )
+
+
+def classifier() -> float:
+    from pgf_lightning import PGFClassifier
+
+    x, y = synthetic(1000)
+    PGFClassifier().fit(x[:20], y[:20] > 0)
+    return timed(lambda: PGFClassifier(max_epochs=5).fit(x, y > 0)) / 5000
+
+
+def predict(subspace: str, rows: int) -> float:
+    import torch
+
+    data = uci()
+    model, x = trained(data, subspace=subspace), data.splits.train.x[torch.randint(927, (rows,))]
+    return timed(lambda: model.predict(x).interval(0.9), 51 if rows == 1 else 1) / rows
+
+
+def table_reading(rows: int) -> float:
+    from pgf_lightning.datamodules import TableDataModule
+
+    path = write_table(rows)
+    return timed(lambda: TableDataModule(path).splits) / rows
+
+
+def table_fit(rows: int) -> float:
+    from pgf_lightning.datamodules import TableDataModule
+
+    def fit(rows: int) -> float:
+        path = write_table(rows)
+        return timed(lambda: trained(TableDataModule(path, test_fraction=0), subspace="outputs")) / rows
+
+    fit(1000)
+    return fit(rows)
+
+
+def look_ahead(rows: int, by_conditioning: bool = False) -> float:
+    from pgf_lightning.datamodules import MoonsDataModule
+
+    data = MoonsDataModule(num_train=30, num_test=rows)
+    model, context = trained(data, hidden=[10, 10], likelihood="bernoulli", subspace="outputs"), data.splits.test.x
+    if not by_conditioning:
+        return timed(lambda: model.query(context, 1 if rows <= 1000 else 5), 9 if rows <= 1000 else 1)
+
+    def condition_and_score(row: Any) -> float:
+        start = time.perf_counter()
+        for label in (0, 1):
+            model.condition(row, [label]).predict(context).probs.mean().item()
+        return time.perf_counter() - start
+
+    return rows * statistics.fmean(map(condition_and_score, context[:100].split(1)))  # A sample stands for all.
+
+
+def lcd(dimension: int, count: int) -> float:
+    from pgf_lightning.filter.lcd import lcd_samples
+
+    return timed(lambda: lcd_samples(dimension, count))
+
+
+def checkpoint(units: int) -> float:
+    from pgf_lightning import ProgressiveNet
+
+    model = ProgressiveNet(hidden=[units], subspace="outputs")
+    model.prepare(*synthetic(100))
+    return timed(lambda: (model.save("model.ckpt"), ProgressiveNet.load_from_checkpoint("model.ckpt")), 3)
+
+
+def command(line: str) -> float:
+    arguments = [sys.executable, "-m", "pgf_lightning.cli", *line.split()]
+    return timed(lambda: subprocess.run(arguments, capture_output=True, check=True), 3)
+
+
+def predict_command(rows: int) -> float:
+    from pgf_lightning.datamodules import TableDataModule
+
+    trained(TableDataModule(write_table(1000)), subspace="outputs").save("model.ckpt")
+    return command(f"predict --ckpt_path model.ckpt --data.path {write_table(rows)}")

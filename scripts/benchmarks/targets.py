@@ -1,0 +1,105 @@
+"""The cases by name, and the targets as figures over their seconds t and gigabytes m."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import peers, product
+
+PLAIN, DEFAULT, OUTPUTS = "Algorithm 1, written plainly", "`Trainer.fit`, default", "`Trainer.fit`, `outputs`"
+CALLBACKS, DYNAMAX = "`Trainer.fit`, default: its callbacks", "dynamax's EKF"
+JITTED, UPDATE, REGRESSOR = "Jitted EKF, {:,} weights", "`update`, {:,} weights", "`PGFRegressor.fit`, {:,} weights"
+NUTS, REPLAY = "NUTS, {}", "`Trainer.fit`, 10 epochs, {}"
+LOW_RANK, CSV = "`update`, `low_rank`, {:,} weights", "`Trainer.fit`, a CSV file of {:,} rows"
+SAMPLED, MILLION = "Predicting with 25,000 weight samples", "`predict`, 1,000,000 rows, `{}`"
+QUERY, BRUTE, WIDE = "`query`, 1,000 rows", "Conditioning on each of 1,000 rows", "`query`, 5 of 50,000 rows"
+HELP = "`pgf --help`"
+SETS, SUBSPACES, SIZES = ("yacht", "energy", "concrete"), ("activations", "outputs"), (500, 3000)
+
+
+def _outputs(weights: int, **settings: Any) -> dict[str, Any]:
+    return {"hidden": [weights // 10], "subspace": "outputs", **settings}
+
+
+# The name: what the time is for, the function, and its arguments.
+CASES: dict[str, tuple[Any, ...]] = {
+    **{f"Matrix product, {dtype}": ("10⁹ operations", peers.matrix_product, dtype) for dtype in ("float32", "float64")},
+    PLAIN: ("row", peers.algorithm1),
+    DEFAULT: ("row", product.trainer_fit, "auto"),
+    CALLBACKS: ("row", product.callbacks),
+    OUTPUTS: ("row", product.trainer_fit, "outputs"),
+    DYNAMAX: ("row", peers.dynamax_ekf),
+    JITTED.format(500): ("row", peers.jitted_ekf, 50, 5000),
+    UPDATE.format(500): ("row", product.update, 5000, 5000, _outputs(500)),
+    REGRESSOR.format(500): ("row and epoch", product.regressor, 5000, 50, 3),
+    JITTED.format(3000): ("row", peers.jitted_ekf, 300, 200),
+    UPDATE.format(3000): ("row", product.update, 500, 500, _outputs(3000)),
+    REGRESSOR.format(3000): ("row and epoch", product.regressor, 5000, 300, 2),
+    "`update`, 500 weights, a call for each row": ("row", product.update, 1000, 1, _outputs(500)),
+    "`update`, 500 weights, 16 members": ("row", product.update, 500, 500, _outputs(500, members=16)),
+    **{
+        LOW_RANK.format(size): ("row", product.update, 128, 128, _outputs(size, covariance="low_rank"))
+        for size in (25_000, 100_000)
+    },
+    "`update`, `diagonal`, 100,000 weights": (
+        "row",
+        product.update,
+        128,
+        128,
+        _outputs(100_000, covariance="diagonal"),
+    ),
+    "`PGFClassifier.fit`, 500 weights": ("row and epoch", product.classifier),
+    **{REPLAY.format(name): ("fit", product.replay, name) for name in SETS},
+    **{NUTS.format(name): ("fit", peers.nuts, name) for name in SETS},
+    **{f"Reading a CSV file of {rows:,} rows": ("row", product.table_reading, rows) for rows in (1000, 200_000)},
+    **{CSV.format(rows): ("row", product.table_fit, rows) for rows in (20_000, 200_000)},
+    SAMPLED: ("row", peers.sampled_prediction),
+    **{MILLION.format(name): ("row", product.predict, name, 1_000_000) for name in SUBSPACES},
+    **{f"`predict`, one row, `{name}`": ("call", product.predict, name, 1) for name in SUBSPACES},
+    QUERY: ("call", product.look_ahead, 1000),
+    BRUTE: ("call", product.look_ahead, 1000, True),
+    WIDE: ("call", product.look_ahead, 50_000),
+    "LCD set of 2,048 points in 101 dimensions": ("call", product.lcd, 101, 2048),
+    "LCD set of 256 points in 10 dimensions": ("call", product.lcd, 10, 256),
+    **{f"Saving and loading {size:,} weights": ("call", product.checkpoint, size // 10) for size in SIZES},
+    HELP: ("call", product.command, "--help"),
+    "`pgf fit --config cubic --trainer.max_steps 1`": ("call", product.command, "fit -c cubic --trainer.max_steps 1"),
+    "`pgf predict`, 100,000 rows": ("call", product.predict_command, 100_000),
+}
+
+Figure = Callable[[dict[str, float], dict[str, float]], float]
+
+
+def _ratio(slow: str, fast: str) -> Figure:
+    return lambda t, m: t[slow] / t[fast]
+
+
+def _memory(*names: str) -> Figure:
+    return lambda t, m: max(m[name] for name in names)
+
+
+TARGETS: list[tuple[str, Figure, str, float]] = [
+    ("Default: times as fast as Algorithm 1", _ratio(PLAIN, DEFAULT), "≥", 250),
+    ("Default: GB", _memory(DEFAULT), "≤", 1),
+    ("Default: the callbacks' share", _ratio(CALLBACKS, DEFAULT), "≤", 0.15),
+    ("`outputs`: times as fast as Algorithm 1", _ratio(PLAIN, OUTPUTS), "≥", 1200),
+    ("`outputs`: times as fast as dynamax", _ratio(DYNAMAX, OUTPUTS), "≥", 20),
+    *(
+        (f"{case.format(size)}: time over the jitted EKF's", _ratio(case.format(size), JITTED.format(size)), "≤", bound)
+        for size, bound in zip(SIZES, (2, 0.5), strict=True)
+        for case in (UPDATE, REGRESSOR)
+    ),
+    *((f"10 epochs, {s}: times as fast as NUTS", _ratio(NUTS.format(s), REPLAY.format(s)), "≥", 10) for s in SETS),
+    *(
+        (f"`predict`, `{s}`: times as fast as 25,000 samples", _ratio(SAMPLED, MILLION.format(s)), "≥", 100)
+        for s in SUBSPACES
+    ),
+    ("`predict`, 1,000,000 rows: GB", _memory(*map(MILLION.format, SUBSPACES)), "≤", 1.5),
+    ("`low_rank`, 100,000 weights: GB", _memory(LOW_RANK.format(100_000)), "≤", 2),
+    ("`low_rank`: time for 4 times the weights", _ratio(LOW_RANK.format(100_000), LOW_RANK.format(25_000)), "≤", 5),
+    ("200,000 rows over 20,000: time for a row", _ratio(CSV.format(200_000), CSV.format(20_000)), "≤", 1.2),
+    ("200,000 rows over 20,000: memory", lambda t, m: m[CSV.format(200_000)] / m[CSV.format(20_000)], "≤", 1.2),
+    ("`query`, 1,000 rows: seconds", lambda t, m: t[QUERY], "≤", 1),
+    ("`query`: times as fast as conditioning", _ratio(BRUTE, QUERY), "≥", 100),
+    ("`query`, 50,000 rows: GB", _memory(WIDE), "≤", 2),
+    ("`pgf --help`: seconds", lambda t, m: t[HELP], "≤", 1),
+]
