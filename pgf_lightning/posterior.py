@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import MultivariateNormal
 
+from pgf_lightning.chunking import in_chunks
 from pgf_lightning.filter.samples import whiten
 from pgf_lightning.learner import Learner
 from pgf_lightning.mixtures import mix_members
@@ -71,9 +72,8 @@ class Posterior:
 
         @torch.no_grad()
         def functions(x: Any) -> Tensor:
-            chunks = self._chunks(x, each * self.subspace.values_per_function)
-            with full_precision(mean.device):
-                outputs = torch.cat([evaluate(chunk).flatten(0, 1)[chosen] for chunk in chunks], dim=1)
+            values = each * self.subspace.values_per_function
+            (outputs,) = self._in_chunks(lambda rows: [evaluate(rows).flatten(0, 1)[chosen]], x, values)
             return self.likelihood.mean(outputs, self.units).squeeze(2)
 
         return functions
@@ -81,12 +81,12 @@ class Posterior:
     @torch.no_grad()
     def _predict_members(self, x: Any) -> Prediction:
         """The first member's rows, then the second's."""
-        with full_precision(self._noise.device):
-            summaries = [self.likelihood.summarize(self._predictor(chunk)) for chunk in self._chunks(x)]
-        summary = tuple(
-            torch.cat([part.unflatten(0, (self.members, len(part) // self.members)) for part in parts], 1).flatten(0, 1)
-            for parts in zip(*summaries, strict=True)
-        )
+
+        def summarize(rows: Tensor) -> list[Tensor]:
+            parts = self.likelihood.summarize(self._predictor(rows))
+            return [part.unflatten(0, (self.members, len(rows))) for part in parts]
+
+        summary = tuple(part.flatten(0, 1) for part in self._in_chunks(summarize, x))
         noise = self._noise.expand(-1, len(summary[0]) // self.members, -1).flatten(0, 1)
         return self.likelihood.predictive(summary, self.units._replace(noise=noise))
 
@@ -97,6 +97,7 @@ class Posterior:
         rows = rows.to(self._noise.device)
         return self.state.inputs.standardize(rows) if self._standardizes else rows
 
-    def _chunks(self, x: Any, extra_values: int = 0) -> "map[Tensor]":
+    def _in_chunks(self, function: Callable[[Tensor], list[Tensor]], x: Any, extra_values: int = 0) -> list[Tensor]:
         size = max(_CHUNK_VALUES // (self.members * (self.subspace.values_per_prediction + extra_values)), 16)
-        return map(self._scaled, self._rows(x).split(size))
+        with full_precision(self._noise.device):
+            return in_chunks(lambda rows: function(self._scaled(rows)), self._rows(x), size, axis=1)

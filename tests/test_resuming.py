@@ -98,11 +98,11 @@ def test_signals_to_the_command(stop, status, step, tmp_path):
         f"--trainer.callbacks={saver}",
     ]
     with subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not (path.exists() and torch.load(path)["state_dict"]["count"] >= step):
+        while process.poll() is None and not (path.exists() and torch.load(path)["state_dict"]["updates"] >= step):
             time.sleep(0.02)
         os.kill(process.pid, stop)
     assert process.returncode == status
-    assert torch.load(path)["state_dict"]["count"] < 4 * 640
+    assert torch.load(path)["state_dict"]["updates"] < 4 * 640
 
     expected, model = ProgressiveNet(hidden=[30]), ProgressiveNet(hidden=[30])
     trainer(max_epochs=4).fit(expected, datamodule=CubicDataModule())

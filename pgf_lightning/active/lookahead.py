@@ -47,7 +47,7 @@ class ClassLookahead:
         return bool(chances @ (self.weights / chances[:, None]).square().sum(1).reciprocal() < _WORN_OUT)
 
     def _gains(self, candidates: Tensor, weights: Tensor) -> Tensor:
-        labels = torch.tensordot(weights, candidates, 1)
+        labels = torch.tensordot(weights, candidates.mT, 1).T
         if self.method == "bald":
             return entr(labels).sum(1) - weights @ entr(candidates).sum(2)
         count, classes = candidates.shape[1:]
@@ -61,7 +61,7 @@ class ClassLookahead:
             return entr(labels).sum(1) + entr(before).sum(0).mean() - entr(joint).sum((1, 2)).mean(1)
         accuracy = joint.amax(2).sum(1).mean(1) - before.amax(0).mean()
         # Where no single label would change any prediction, the label that is least settled comes first.
-        return accuracy + 1e-4 * (weights @ candidates.square().sum(2) - labels.square().sum(1))
+        return accuracy + 1e-4 * (torch.tensordot(weights, candidates.mT.square(), 1).sum(0) - labels.square().sum(1))
 
 
 class VarianceLookahead:

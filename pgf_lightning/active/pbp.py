@@ -15,8 +15,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from pgf_lightning.active.selection import query
+from pgf_lightning.chunking import in_chunks
 from pgf_lightning.filter.outputs import GaussianOutputs
-from pgf_lightning.likelihoods import Categorical, Gaussian, Likelihood, Units
+from pgf_lightning.likelihoods import Categorical, Gaussian, Likelihood, Summary, Units
 from pgf_lightning.predictions import Prediction
 from pgf_lightning.rows import as_inputs, as_rows
 from pgf_lightning.scaling import Scale
@@ -115,11 +116,11 @@ class PBPPosterior:
         return twin
 
     def predict(self, x: Any) -> Prediction:
-        lasts = (propagate(self.layers, rows)[-1] for rows in self._scaled(x).split(1024))
-        summaries = [
-            self.likelihood.summarize(GaussianOutputs(last.mean, last.variance.diag_embed())) for last in lasts
-        ]
-        return self.likelihood.predictive(tuple(map(torch.cat, zip(*summaries, strict=True))), self.units)
+        def summarize(rows: Tensor) -> Summary:
+            last = propagate(self.layers, rows)[-1]
+            return self.likelihood.summarize(GaussianOutputs(last.mean, last.variance.diag_embed()))
+
+        return self.likelihood.predictive(tuple(in_chunks(summarize, self._scaled(x), 1024)), self.units)
 
     def sample_functions(
         self, count: int = 1, *, seed: int | None = None, balanced: bool = False

@@ -1,12 +1,14 @@
 """Choosing the rows to label: greedily, each on top of all possible labels of the earlier ones."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from pgf_lightning.active.lookahead import ClassLookahead, VarianceLookahead
+from pgf_lightning.chunking import in_chunks
 from pgf_lightning.predictions import BernoulliPrediction, CategoricalPrediction, Prediction
 from pgf_lightning.rows import as_inputs
 from pgf_lightning.scaling import Scale
@@ -74,16 +76,22 @@ class _Scorer:
         self.width = 2 if self.binary else example.mean.numel()
         seed = int(torch.randint(2**31, (), generator=generator))
         self.functions = model.sample_functions(_FUNCTIONS, seed=seed, balanced=True)
-        values, noise = self._draw(
-            targets[torch.randperm(len(targets), generator=generator)[: max(_TARGET_VALUES // self.width, 50)]]
+        limit = max(_TARGET_VALUES // self.width, 50)
+        self.targets = (
+            targets if len(targets) <= limit else targets[torch.randperm(len(targets), generator=generator)[:limit]]
         )
+        self.drawn = values, noise = self._draw(self.targets)
         self.lookahead: ClassLookahead | VarianceLookahead = (
             ClassLookahead(values, method, generator) if self.classifies else VarianceLookahead(values, noise, method)
         )
 
     def scores(self, rows: Tensor) -> Tensor:
-        chunks = rows.split(max(_CHUNK_VALUES // self.width, 1))
-        return torch.cat([self.lookahead.scores(*self._draw(chunk)) for chunk in chunks]).cpu()
+        size = max(_CHUNK_VALUES // self.width, 1)
+        if rows is not self.targets:
+            return in_chunks(lambda chunk: [self.lookahead.scores(*self._draw(chunk))], rows, size)[0].cpu()
+        values, noise = self.drawn
+        noises = repeat(noise) if noise is None else noise.split(size)
+        return torch.cat(list(map(self.lookahead.scores, values.split(size, 1), noises))).cpu()
 
     def pick(self, row: Tensor) -> None:
         self.lookahead.pick(*self._draw(row))
@@ -95,7 +103,9 @@ class _Scorer:
     def _draw(self, rows: Tensor) -> tuple[Tensor, Any]:
         values = self.functions(rows).reshape(_FUNCTIONS, len(rows), -1)
         if self.classifies:
-            return torch.cat([1 - values, values], dim=2) if self.binary else values, None
+            values = values.float()
+            # Stacked ahead of the rows, the two classes are copied in long runs.
+            return torch.stack([1 - values[..., 0], values[..., 0]], 1).mT if self.binary else values, None
         return values, self.model.predict(rows).noise_variance.reshape(len(rows), -1).clamp(min=1e-300)
 
 

@@ -21,10 +21,13 @@ def algorithm1() -> float:
     return STEPS_PER_ROW * timed(lambda: plain.step(x[0], 0.5, 1.0), 15)
 
 
-def sampled_prediction() -> float:
-    """The samples are drawn beforehand."""
+def sampled_prediction(tuned: bool) -> float:
+    """32 rows at a time, with the samples drawn beforehand. Tuned, it has our layout and its best number of rows."""
     plain, x = _plain(32)
-    return timed(lambda: plain.network.evaluate(plain.samples, x).std(0), 15) / len(x)
+    if not tuned:
+        return timed(lambda: plain.network.evaluate(plain.samples, x).std(0), 15) / len(x)
+    evaluate = plain.network.evaluator(plain.samples)
+    return min(timed(lambda: evaluate(rows).std(0), 15) / len(rows) for rows in (x[:1], x[:4], x[:16], x))  # noqa: B023
 
 
 def jitted_ekf(units: int, rows: int) -> float:

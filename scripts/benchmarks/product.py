@@ -48,6 +48,7 @@ def regressor(rows: int, units: int, epochs: int) -> float:
     from pgf_lightning import PGFRegressor
 
     x, y = synthetic(rows)
+    x = x[:, :7]  # The estimators add an input that marks missing cells.
     PGFRegressor().fit(x[:20], y[:20])
     return timed(lambda: PGFRegressor(hidden=[units], max_epochs=epochs).fit(x, y), 1 + 2 * (units < 100)) / (
         epochs * rows
@@ -58,6 +59,7 @@ def classifier() -> float:
     from pgf_lightning import PGFClassifier
 
     x, y = synthetic(1000)
+    x = x[:, :7]
     PGFClassifier().fit(x[:20], y[:20] > 0)
     return timed(lambda: PGFClassifier(max_epochs=5).fit(x, y > 0)) / 5000
 

@@ -11,6 +11,7 @@ EXPERIMENTS = {
     "table1": uci.table_one,
     "exact": uci.exact_settings,
     "standard": uci.standard,
+    "structures": uci.structures,
     "small_data": quality.small_data,
     "classes": quality.classes,
     "likelihoods": quality.likelihoods,

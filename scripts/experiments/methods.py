@@ -15,6 +15,10 @@ LABELS = {
     "default": "Default",
     "outputs": "`outputs`",
     "accurate": "`accurate`",
+    "members": "`accurate`, 8 members",
+    "layer": "`layer`",
+    "diagonal": "`diagonal`",
+    "low_rank": "`low_rank`",
     "paper": "`paper`",
     "kbnn": "KBNN",
     "ekf": "EKF",
@@ -63,11 +67,7 @@ def fit(method: str, data: Any, seed: int, **settings: Any) -> tuple[Any, float]
     elif method in ("nuts", "short_nuts"):
         baseline = NUTS(**shared, **({"warmup": 50, "draws": 50} if method == "short_nuts" else {}))
     else:
-        overlay = (
-            config(method)
-            if method in ("accurate", "paper")
-            else {"model": {"subspace": method} if method == "outputs" else {}}
-        )
+        overlay = _overlay(method)
         model = ProgressiveNet(seed=seed, **settings | overlay["model"])
         model.prepare(*data.train_dataloader().known_rows())  # Builds the sample set, which is done once.
         start = time.perf_counter()
@@ -75,6 +75,16 @@ def fit(method: str, data: Any, seed: int, **settings: Any) -> tuple[Any, float]
         return model, time.perf_counter() - start
     start = time.perf_counter()
     return baseline.fit(data), time.perf_counter() - start
+
+
+def _overlay(method: str) -> dict[str, Any]:
+    if method in ("accurate", "paper"):
+        return config(method)
+    if method == "members":
+        return config("accurate") | {"model": config("accurate")["model"] | {"members": 8}}
+    if method in ("layer", "diagonal", "low_rank"):
+        return {"model": {"subspace": "outputs", "covariance": method}}
+    return {"model": {"subspace": "outputs"} if method == "outputs" else {}}
 
 
 def score(model: Any, x: Any, y: Any) -> dict[str, float]:

@@ -130,12 +130,9 @@ def standard(runner: Runner) -> str:
             *(cell(results[name, method]) if (name, method) in results else "" for method in methods),
         ]
 
-    def errors(runs: list) -> str:
-        return f"{mean(runs, 'rmse')} / {mean(runs, 'nll', '.2f')}"
-
     labels = [LABELS[method] for method in methods]
     same_splits = [
-        [name, errors(results[name, "accurate"][: len(results[name, "nuts"])]), errors(results[name, "nuts"])]
+        [name, _errors(results[name, "accurate"][: len(results[name, "nuts"])]), _errors(results[name, "nuts"])]
         for name in names
         if (name, "nuts") in results
     ]
@@ -143,7 +140,7 @@ def standard(runner: Runner) -> str:
         [
             table(
                 ["RMSE / NLL", *labels, "MC dropout, published"],
-                [[*cells(name, errors), DROPOUT[name]] for name in names],
+                [[*cells(name, _errors), DROPOUT[name]] for name in names],
             ),
             table(["On NUTS' splits", LABELS["accurate"], "NUTS"], same_splits),
             table(
@@ -153,6 +150,19 @@ def standard(runner: Runner) -> str:
             _costs(results, names, methods),
         ]
     )
+
+
+def structures(runner: Runner) -> str:
+    """Thinner covariances, and members"""
+    methods, names = ["outputs", "layer", "low_rank", "diagonal", "accurate", "members"], list(DROPOUT)[:-1]
+    splits = {(name, m): 5 if name not in LARGE else int(m not in methods[-2:]) for name in names for m in methods}
+    results = _compare(runner, splits, 0.1)
+    rows = [
+        [name, *(_errors(results[name, method]) if (name, method) in results else "" for method in methods)]
+        for name in names
+        if (name, "outputs") in results
+    ]
+    return table(["RMSE / NLL", "`full`", *(LABELS[method] for method in methods[1:])], rows)
 
 
 def exact_settings(runner: Runner) -> str:
@@ -170,6 +180,10 @@ def exact_settings(runner: Runner) -> str:
         )
     ]
     return table(["", "RMSE", "NLL", "Seconds", "Published RMSE / NLL"], rows)
+
+
+def _errors(runs: list) -> str:
+    return f"{mean(runs, 'rmse')} / {mean(runs, 'nll', '.2f')}"
 
 
 def _costs(results: dict[tuple, list], names: list[str], methods: list[str]) -> str:
