@@ -1,8 +1,7 @@
-# Two interleaved half circles, with the paper's network and prior.
+# Two interleaved half circles, with the paper's network.
 model:
   hidden: [10, 10]
   likelihood: bernoulli
-  prior: unit
 data:
   class_path: MoonsDataModule
 trainer:

@@ -29,13 +29,14 @@ _COVARIANCE_COPIES = 5  # Held at once while replaying.
 _AFFORDABLE_DIMENSION = 256  # `auto` samples activations up to here. The cost grows with its cube.
 _SMALL_DIMENSION = 16  # Up to here samples stay float64: it costs nothing, and resolves tiny variances.
 
-# The gains of the fan-in prior's hidden means and variances, by (linearised, classifies). Logits range
-# further than standardised targets, and a sampled network loses more to a wide prior than a linearised one.
+# The gains of the fan-in prior's hidden means, output means and variances, by (linearised, classifies).
+# Logits range further than standardised targets. A sampled network averages over its output weights, so it
+# learns its hidden units only where those weights' means stand clear of zero.
 _GAINS = {
-    (False, False): (1.0, 2.8),
-    (False, True): (2.0, 20.0),
-    (True, False): (1.5, 4.0),
-    (True, True): (3.0, 30.0),
+    (False, False): (1.0, 3.0, 2.8),
+    (False, True): (2.0, 8.0, 20.0),
+    (True, False): (1.5, 1.0, 4.0),
+    (True, True): (3.0, 1.0, 30.0),
 }
 
 

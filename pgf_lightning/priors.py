@@ -7,14 +7,14 @@ from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.networks import MLP, ModuleNetwork
 
 
-def fan_in_prior(network: MLP, hidden_gain: float, variance_gain: float, seed: int) -> Prior:
+def fan_in_prior(network: MLP, hidden_gain: float, output_gain: float, variance_gain: float, seed: int) -> Prior:
     """With n = inputs + 1 of a layer: variances are variance_gain / n, and means are drawn from N(0, gain² / n).
 
     Drawn means break the symmetry between hidden units. A linear model has none to break.
     """
     fan_in = _per_layer(network, [fan_in for _, fan_in in network.shapes])
     depth = len(network.shapes) - 1
-    gain = _per_layer(network, [*[hidden_gain] * depth, 1.0 if depth else 0.0])
+    gain = _per_layer(network, [*[hidden_gain] * depth, output_gain if depth else 0.0])
     prior = Prior(_draw(network, seed) * gain / fan_in.sqrt(), variance_gain / fan_in[None])
     if network.skip:
         inputs = network.shapes[0][1]

@@ -90,7 +90,7 @@ class _Scorer:
         if rows is not self.targets:
             return in_chunks(lambda chunk: [self.lookahead.scores(*self._draw(chunk))], rows, size)[0].cpu()
         values, noise = self.drawn
-        noises = repeat(noise) if noise is None else noise.split(size)
+        noises: Any = repeat(noise) if noise is None else noise.split(size)
         return torch.cat(list(map(self.lookahead.scores, values.split(size, 1), noises))).cpu()
 
     def pick(self, row: Tensor) -> None:

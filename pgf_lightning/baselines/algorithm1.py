@@ -32,7 +32,7 @@ class Algorithm1(Baseline):
 
     def start(self, num_inputs: int) -> None:
         self.network = MLP(num_inputs, self.hidden, 1, "relu")
-        prior = fan_in_prior(self.network, 1.0, 1.0, self.seed)
+        prior = fan_in_prior(self.network, 1.0, 1.0, 1.0, self.seed)
         self.mean, self.covariance = prior.mean[0].to(self.samples), prior.covariance[0].to(self.samples)
 
     def step(self, x: Tensor, y: float, remaining: float) -> float:

@@ -1,5 +1,6 @@
 """Active learning against random labels, and the context objective against the standard one."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from pgf_lightning.likelihoods import Categorical
 
 from .figures import draw_curve
 from .methods import config, quiet_trainer
-from .runner import Runner, spread, table, values
+from .runner import Runner, spread, table
 
 # Seeds, labels, labels asked for at once, and the methods.
 TASKS = {
@@ -90,54 +91,49 @@ def curves(runner: Runner) -> str:
     return runner.figure("active", figure) + "\n" + table(["", "", "Method", "Seeds", "20 labels", "50", "100"], rows)
 
 
+# How many of a digit's 64 pixels are seen. The fewer, the more its context tells.
+CONTEXT_TASKS = {"waves": 0, "digits, top quarter": 16, "digits, top half": 32}
+
+
 def _contexts(name: str, seed: int) -> ContextDataModule:
-    """400 contexts of 20 rows: 300 to train on, and then 50 for validation and 50 for the test."""
-    random, contexts = np.random.RandomState(seed), np.repeat(np.arange(400), 20)
+    """400 contexts: 300 to train on, and then 50 for validation and 50 for the test."""
+    random, size = np.random.RandomState(seed), 20 if name == "waves" else 25
+    contexts = np.repeat(np.arange(400), size)
     if name == "waves":
-        x, (height, phase) = (
-            random.uniform(-3, 3, 8000),
-            random.uniform([0.5, 0], [2, np.pi], (400, 2))[contexts].T,
-        )
-        y = height * np.sin(x + phase) + 0.1 * random.normal(size=8000)
-    else:  # Three digits to a context, of which only the top half is seen. Held-out contexts have images of their own.
+        x = random.uniform(-3, 3, len(contexts))
+        height, phase = random.uniform([0.5, 0], [2, np.pi], (400, 2))[contexts].T
+        y = height * np.sin(x + phase) + 0.1 * random.normal(size=len(x))
+    else:  # Three digits to a context. Held-out contexts have images of their own.
         images, labels = load_digits(return_X_y=True)
         parts, rows = np.split(random.permutation(len(labels)), [1200, 1500]), []
         for context in range(400):
             part = parts[(context >= 300) + (context >= 350)]
-            rows += random.choice(
-                part[np.isin(labels[part], random.choice(10, 3, replace=False))], 20, replace=False
-            ).tolist()
-        x, y = images[rows, :32], labels[rows]
-    return ContextDataModule(x, y, contexts, val_fraction=0.125, test_fraction=0.125, shuffle=False, seed=seed)
-
-
-def objective_run(name: str, objective: str, dropconnect: float, seed: int) -> dict[str, float]:
-    torch.manual_seed(seed)
-    sizes, likelihood = ([1, 40, 40, 1], "gaussian") if name == "waves" else ([32, 40, 10], "categorical")
-    model, data = (
-        TwoPartNet(sizes, likelihood=likelihood, objective=objective, dropconnect=dropconnect),
-        _contexts(name, seed),
+            candidates = part[np.isin(labels[part], random.choice(10, 3, replace=False))]
+            rows += random.choice(candidates, size, replace=False).tolist()
+        x, y = images[rows, : CONTEXT_TASKS[name]], labels[rows]
+    return ContextDataModule(
+        x, y, contexts, train_rows=size - 15, val_fraction=0.125, test_fraction=0.125, shuffle=False, seed=seed
     )
-    trainer = quiet_trainer(max_epochs=20, check_val_every_n_epoch=100)
+
+
+def objective_run(name: str, objective: str, alpha: float, rate: float, seed: int) -> dict[str, float]:
+    torch.manual_seed(seed)
+    sizes, kind = ([1, 40, 40, 1], "gaussian") if name == "waves" else ([CONTEXT_TASKS[name], 40, 10], "categorical")
+    model = TwoPartNet(sizes, likelihood=kind, objective=objective, dropconnect=alpha, learning_rate=rate)
+    data, trainer = _contexts(name, seed), quiet_trainer(max_epochs=30, check_val_every_n_epoch=100)
     trainer.fit(model, datamodule=data)
     return trainer.validate(model, data, verbose=False)[0] | trainer.test(model, data, verbose=False)[0]
 
 
 def objectives(runner: Runner) -> str:
     """The context objective against the standard one"""
-    cases, grid = (
-        [(name, objective) for name in ("waves", "digits") for objective in ("standard", "context")],
-        [0.1] if runner.quick else [0.01, 0.1, 1.0],
-    )
-    trials = runner.map(objective_run, {(*case, alpha): [0] for case in cases for alpha in grid})
-    chosen = [
-        (*case, min(grid, key=lambda alpha: values(trials[*case, alpha], "val_online/nll").mean())) for case in cases
-    ]
+    cases = list(product(CONTEXT_TASKS, ["standard", "context"]))
+    grid = [(0.1, 0.1)] if runner.quick else list(product([0.03, 0.1, 0.4], [0.02, 0.1]))
+    trials = runner.map(objective_run, {(*case, *setting): [0] for case in cases for setting in grid})
+    chosen = [(*case, *min(grid, key=lambda setting: trials[*case, *setting][0]["val_online/nll"])) for case in cases]
     rows = []
-    for (name, objective, alpha), runs in runner.map(objective_run, dict.fromkeys(chosen, runner.repeats(5))).items():
+    for (name, objective, *_), runs in runner.map(objective_run, dict.fromkeys(chosen, runner.repeats(5))).items():
         metric = "rmse" if name == "waves" else "accuracy"
-        cells = (
-            spread(runs, f"test_{posterior}/{score}") for posterior in ("online", "batch") for score in (metric, "nll")
-        )
-        rows.append([f"{name}, {metric}", f"`{objective}`", alpha, *cells])
-    return table(["", "Objective", "α", "After the update", "NLL", "Batch posterior", "NLL"], rows)
+        cells = (spread(runs, f"test_{when}/{score}") for when in ("online", "batch") for score in (metric, "nll"))
+        rows.append([name, f"`{objective}`", "RMSE" if name == "waves" else "Accuracy", *cells])
+    return table(["", "Objective", "Metric", "After the update", "NLL", "Batch posterior", "NLL"], rows)

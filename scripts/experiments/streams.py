@@ -36,7 +36,7 @@ GRIDS = {
 
 
 def _data(folder: Path, name: str, **options: Any) -> TableDataModule:
-    data = TableDataModule(folder / name, **FILES[name], **options)
+    data = TableDataModule(folder / name, **FILES[name] | options)
     with contextlib.redirect_stdout(io.StringIO()):
         _ = data.splits
     return data
@@ -51,8 +51,12 @@ def _river(method: str, setting: float, classifies: bool) -> Any:
     from river import forest, linear_model, optim, preprocessing, tree
 
     if method == "river: linear model":
-        kind = linear_model.LogisticRegression if classifies else linear_model.LinearRegression
-        return preprocessing.StandardScaler() | kind(optim.SGD(setting), intercept_lr=setting)
+        # On bike, plain SGD diverges once a column that was constant begins to vary.
+        return preprocessing.StandardScaler() | (
+            linear_model.LogisticRegression(optim.SGD(setting), intercept_lr=setting)
+            if classifies
+            else linear_model.LinearRegression(optim.Adam(setting))
+        )
     if method == "river: adaptive tree":
         kind = tree.HoeffdingAdaptiveTreeClassifier if classifies else tree.HoeffdingAdaptiveTreeRegressor
     else:
@@ -62,7 +66,8 @@ def _river(method: str, setting: float, classifies: bool) -> Any:
 
 def stream_run(folder: Path, name: str, method: str, setting: Any, limit: int | None, seed: int) -> float:
     """The test-then-train RMSE, or the share of wrong labels."""
-    data = _data(folder, name, shuffle=False, test_fraction=0)
+    ordinal = {"categorical": None} if "adaptive" in method else {}  # Trees do better on the hour as a number.
+    data = _data(folder, name, shuffle=False, test_fraction=0, **ordinal)
     classifies = data.schema.classifies
     if method in ("No drift", "`process_noise`"):
         trainer = quiet_trainer(max_steps=limit or -1, log_every_n_steps=1000)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pgf_lightning.filter.belief import diagonal, matrix_root
 from pgf_lightning.filter.covariances.diagonal import DiagonalBelief
+from pgf_lightning.filter.symmetric import times_symmetric
 
 _ROUNDING = 1e-14  # Of the variances, added with each update so that rounding leaves C positive definite.
 _LARGE_SHARE = 0.01
@@ -47,7 +48,7 @@ class FullBelief(NamedTuple):
         return covariance
 
     def times(self, matrix: Tensor) -> Tensor:
-        product = matrix.bmm(self.settled).baddbmm_(matrix.bmm(self.gains.mT), self.changes)
+        product = times_symmetric(matrix, self.settled).baddbmm_(matrix.bmm(self.gains.mT), self.changes)
         return product.add_(matrix, alpha=self.added) if self.added else product
 
     def color(self, draws: Tensor) -> Tensor:
@@ -62,7 +63,7 @@ class FullBelief(NamedTuple):
         if pending := self.gains.shape[1]:
             gain, changes = torch.cat([self.gains, gain], 1), torch.cat([self.changes, changes], 1)
         belief = FullBelief(mean, self.settled, gain, changes, self.added)
-        return belief if pending + count < max(32, size // 24) else belief.settle()
+        return belief if pending + count < max(32, size // 48) else belief.settle()
 
     def widen(self, variance: Tensor | float) -> "FullBelief":
         if isinstance(variance, Tensor):
