@@ -1,7 +1,8 @@
-# Two interleaved half circles, with the paper's network.
+# Two interleaved half circles, with the paper's network and prior.
 model:
   hidden: [10, 10]
   likelihood: bernoulli
+  prior: unit
 data:
   class_path: MoonsDataModule
 trainer:

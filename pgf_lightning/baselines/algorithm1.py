@@ -19,6 +19,7 @@ class Algorithm1(Baseline):
     """With a known noise. `samples` (N, D) stand for N(0, I), and are used just as they are."""
 
     samples: Tensor
+    redraws: bool = False  # Whether each step replaces them with fresh random ones.
     noise: float = 0.05  # A variance, on standardised targets.
 
     def learn(self, x: Tensor, y: Tensor) -> None:
@@ -53,4 +54,6 @@ class Algorithm1(Baseline):
         return outputs.mean(0), outputs.var(0), self.noise
 
     def _draw(self) -> Tensor:
+        if self.redraws:
+            self.samples = torch.randn_like(self.samples)
         return torch.addmm(self.mean, self.samples, matrix_root(self.covariance).T)

@@ -106,7 +106,7 @@ def rotating_run(seed: int) -> dict[str, Any]:
 
 def moons(runner: Runner) -> str:
     """Figure 3: the moons, still and rotating"""
-    (still,) = runner.map(moons_run, {("default", 1350): runner.repeats(10)}).values()
+    (still,) = runner.map(moons_run, {("default", 1350): runner.repeats(30)}).values()
     (turning,) = runner.map(rotating_run, {(): runner.repeats(5)}).values()
     accuracy, figure = values(turning, "accuracy"), Figure(figsize=(6, 3), layout="constrained")
     axes = figure.subplots()
@@ -135,7 +135,7 @@ def scarce_moons(runner: Runner) -> str:
             axes,
             sizes,
             [values(results[method, size], "accuracy") for size in sizes],
-            LABELS[method].strip("`"),
+            LABELS[method].strip("`").replace("accurate", "Accurate"),
         )
     _log_axis(axes, sizes, "Training rows", "Accuracy")
     rows = [[LABELS[method], *(mean(results[method, size], "accuracy", ".1%") for size in sizes)] for method in methods]
@@ -145,14 +145,18 @@ def scarce_moons(runner: Runner) -> str:
 def samples_run(sampler: str, count: int, seed: int) -> dict[str, float]:
     """The same rows every time, in another order."""
     size = 3 * 20 + 1
-    if sampler == "Random":
-        samples = torch.randn(count, size, generator=torch.Generator().manual_seed(seed))
+    if redraws := sampler == "Random":  # One raw set, used again at every step, compounds its errors and diverges.
+        torch.manual_seed(seed)
+        samples = torch.randn(count, size)
     else:
         half = cached_lcd_samples(size, count) if sampler == "LCD" else random_samples(size, count, seed)
         samples = torch.cat([half, -half], dim=1).T.float()
     splits = CubicDataModule(num_train=200, num_test=300).splits
     rows = splits.train.take(np.random.RandomState(seed).permutation(200))
-    return score(Algorithm1(hidden=[20], samples=samples, noise=9 / rows.y.var().item()).fit_rows(rows), *splits.test)
+    return score(
+        Algorithm1(hidden=[20], samples=samples, redraws=redraws, noise=9 / rows.y.var().item()).fit_rows(rows),
+        *splits.test,
+    )
 
 
 def sample_sets(runner: Runner) -> str:
