@@ -7,6 +7,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 
+from pgf_lightning.allocator import reuse_freed_memory
 from pgf_lightning.filter.covariances import Prior, Structure
 from pgf_lightning.filter.judging import Noise
 from pgf_lightning.filter.members import join_members
@@ -44,6 +45,7 @@ def build_filter(
     settings: Settings, module: nn.Module | None, example: Tensor, num_outputs: int, sample_set: type[SampleSet]
 ) -> Filter:
     """`example` is one row of inputs, (1, ...), on the device to use."""
+    reuse_freed_memory()
     if module is None:
         subspace = _mlp_subspace(settings, example, num_outputs)
     else:
