@@ -38,7 +38,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     "`update`, 500 weights, 16 members": ("row", product.update, 500, 500, _outputs(500, members=16)),
     **{
         LOW_RANK.format(size): ("row", product.update, 128, 128, _outputs(size, covariance="low_rank"))
-        for size in (25_000, 100_000)
+        for size in (25_000, 100_000, 400_000)
     },
     "`update`, `diagonal`, 100,000 weights": (
         "row",
@@ -96,7 +96,8 @@ TARGETS: list[tuple[str, Figure, str, float]] = [
     ),
     ("`predict`, 1,000,000 rows: GB", _memory(*map(MILLION.format, SUBSPACES)), "≤", 1.5),
     ("`low_rank`, 100,000 weights: GB", _memory(LOW_RANK.format(100_000)), "≤", 2),
-    ("`low_rank`: time for 4 times the weights", _ratio(LOW_RANK.format(100_000), LOW_RANK.format(25_000)), "≤", 5),
+    # Both are too large for the cache, as 25,000 weights are not.
+    ("`low_rank`: time, 400,000 over 100,000", _ratio(LOW_RANK.format(400_000), LOW_RANK.format(100_000)), "≤", 5),
     ("200,000 rows over 20,000: time for a row", _ratio(CSV.format(200_000), CSV.format(20_000)), "≤", 1.2),
     ("200,000 rows over 20,000: memory", lambda t, m: m[CSV.format(200_000)] / m[CSV.format(20_000)], "≤", 1.2),
     ("`query`, 1,000 rows: seconds", lambda t, m: t[QUERY], "≤", 1),
