@@ -48,7 +48,8 @@ def judge(
         gross = residual > max(limit, guards.GROSS)
         surprising |= gross or (log_evidence is not None and residual > limit)
         if gross and (replay is None or replay.gate):
-            gated, power, residual = True, min(power, (limit / residual) ** 2), limit
+            inflated = (residual / guards.SURPRISING) ** 2 - variance  # The noise under which it is just believable.
+            gated, power, residual = True, min(power, noise.typical / inflated), limit
         elif log_evidence and not replay and residual > limit:
             noise = guards.revive_noise(noise, residual)
         if log_evidence and replay:
