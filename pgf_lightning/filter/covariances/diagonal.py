@@ -20,7 +20,7 @@ class DiagonalBelief(NamedTuple):
         return matrix * self.variance[:, None]
 
     def color(self, draws: Tensor) -> Tensor:
-        return self.variance.sqrt().to(draws.dtype)[..., None] * draws
+        return self.variance.sqrt()[..., None] * draws
 
     def lift(self, gain: Tensor, shift: Tensor, change: Tensor) -> "DiagonalBelief":
         variance = (change @ gain).mul_(gain).sum(1).add_(self.variance)

@@ -52,7 +52,7 @@ class FullBelief(NamedTuple):
         return product.add_(matrix, alpha=self.added) if self.added else product
 
     def color(self, draws: Tensor) -> Tensor:
-        return matrix_root(self.covariance).to(draws.dtype) @ draws
+        return matrix_root(self.covariance) @ draws
 
     def lift(self, gain: Tensor, shift: Tensor, change: Tensor) -> "FullBelief":
         _, count, size = gain.shape

@@ -45,7 +45,7 @@ class LowRankBelief(NamedTuple):
     def color(self, draws: Tensor) -> Tensor:
         left, directions = self._directions()
         # Shrinks a draw's part along each direction by √left.
-        shrinkers, directions = (directions / (1 + left.sqrt())).to(draws.dtype), directions.to(draws.dtype)
+        shrinkers = directions / (1 + left.sqrt())
         draws = torch.baddbmm(draws, shrinkers.mT, directions @ draws, alpha=-1)
         return draws.mul_(self.ceiling.sqrt()[..., None])
 
