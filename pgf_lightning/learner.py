@@ -268,7 +268,7 @@ class Learner:
 
     def _start_over(self, x: Tensor, y: Tensor, absorb: int) -> None:
         """Go back to the prior, with scales from rows x and y, and absorb the first `absorb` of them."""
-        inputs = Scale.of_range(x) if self.settings.standardize == "range" else Scale.of(x)
+        inputs = Scale.of_range(x) if self.settings.standardize == "range" else Scale.of_inputs(x)
         targets, wanted = Scale.of(y), self.likelihood.num_outputs(y)
         rule = self._filter_for(inputs, wanted)
         num_outputs = rule.subspace.network.num_outputs

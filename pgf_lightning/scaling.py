@@ -37,6 +37,17 @@ class Scale(NamedTuple):
         )
 
     @classmethod
+    def of_inputs(cls, rows: Tensor) -> "Scale":
+        """As `of`, but indicators are only centred, so that a rare 1 never looks like an outlier.
+
+        An indicator holds 0 and 1, and at most one value between them, with which its gaps were filled.
+        """
+        (low, high), filler = rows.aminmax(dim=0), rows.where(rows < 1, 0).amax(0)
+        indicator = (low == 0) & (high == 1) & ((rows == 0) | (rows == 1) | (rows == filler)).all(0)
+        scale = cls.of(rows)
+        return scale._replace(spread=scale.spread.masked_fill(indicator, 1))
+
+    @classmethod
     def of_range(cls, rows: Tensor) -> "Scale":
         """Maps each column to [−1, 1]."""
         low, high = rows.aminmax(dim=0)

@@ -50,6 +50,23 @@ def test_dataframes_match_by_name():
     assert 0.85 < np.mean(np.abs(mean - y) < 1.645 * deviation) < 0.97
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("cells", ["many levels", "mostly blank", "imputed flag"])
+def test_rare_indicators_are_neither_magnified_nor_gated(cells, method):
+    """Warnings are errors, so a row that is set aside fails this too."""
+    (x, y), random, shares = wave(1500), np.random.default_rng(1), 1 / np.arange(1, 51) ** 1.5
+    column = {
+        "many levels": [f"shop {level}" for level in random.choice(50, 1500, p=shares / shares.sum())],
+        "mostly blank": np.resize(["rare", *["common", None, None] * 40], 1500),
+        "imputed flag": np.resize([1, *[0, 0, 0.004] * 40], 1500),
+    }[cells]
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "irrelevant": column})
+    model = getattr(PGFRegressor(hidden=[8], max_epochs=2), method)(table[:1000], y[:1000])
+    errors = model.predict(table[1000:]) - y[1000:]
+    assert np.sqrt(np.mean(errors**2)) < 0.16
+    assert np.abs(errors).max() < 1
+
+
 def test_string_labels_and_unknown_ones():
     x, y = wave(200)
     labels = np.array(["low", "middle", "high"])[np.digitize(y, [-0.7, 0.7])]

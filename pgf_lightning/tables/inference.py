@@ -173,8 +173,10 @@ def _input(sample: Chunk, index: int, kind: str, spelling: Spelling, insist: boo
         periods = [1.0, 0.5] * bool(has_times) + [7.0] * bool(span >= 14) + [365.2425] * bool(span >= 300)
         column = replace(column, periods=periods)
     features, unknown = column.features(values)
-    typical = np.median if kind == "number" else np.mean
-    return replace(column, fill=typical(features[~unknown].astype(float), axis=0).tolist(), flagged=bool(unknown.any()))
+    usual = features[~unknown].astype(float)
+    fill = np.median(usual, axis=0) if kind == "number" else usual.mean(axis=0)
+    # A share in place of 0 or 1 would become the scale of a category that no training row has.
+    return replace(column, fill=(fill.round() if kind == "category" else fill).tolist(), flagged=bool(unknown.any()))
 
 
 def _target(sample: Chunk, index: int, kind: str, spelling: Spelling, task: str | None, alone: bool) -> Column:
