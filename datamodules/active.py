@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pgf_lightning._utils.checks import check_choice, check_range
+from pgf_lightning._utils.rows import Rows, as_inputs, as_rows
 from pgf_lightning.active.selection import METHODS
-from pgf_lightning.rows import Rows, as_inputs, as_rows
-from pgf_lightning.settings import check_choice, check_range
 
 from .base import Splits, StreamDataModule
 
@@ -94,7 +94,8 @@ class ActiveDataModule(StreamDataModule):
                     seed=seed,
                 ).numpy()
             ]
-        _, labels = model.learner.checked(self.pool[rows], self.oracle(rows.tolist()), torch.device("cpu"))
+        _, labels = model.learner.checked(self.pool[rows], self.oracle(rows.tolist()))
+        labels = labels.cpu()
         self.asked += rows.tolist()
         self.labels += labels
         if is_new:  # The whole pool gives the inputs' scales. The targets' come from these few.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pgf_lightning.rows import as_rows
+from pgf_lightning._utils.rows import as_rows
 
 from .base import Splits, StreamDataModule, check_fractions, split_indices
 

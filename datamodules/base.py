@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from lightning import LightningDataModule
 
-from pgf_lightning.order import shuffled
-from pgf_lightning.settings import check_range
-
-from .stream import HeldOutBatches, RowStream
+from pgf_lightning._utils.checks import check_range
+from pgf_lightning._utils.order import shuffled
+from pgf_lightning.model.stream import HeldOutBatches, RowStream
 
 
 class Splits(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 from lightning import LightningDataModule
 from torch import Tensor
 
-from pgf_lightning.rows import Rows, as_rows
-from pgf_lightning.settings import check_range
+from pgf_lightning._utils.checks import check_range
+from pgf_lightning._utils.rows import Rows, as_rows
 
 from .base import check_fractions, split_indices
 

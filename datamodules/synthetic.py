@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from pgf_lightning.rows import Rows, as_rows
-from pgf_lightning.settings import check_range
+from pgf_lightning._utils.checks import check_range
+from pgf_lightning._utils.rows import Rows, as_rows
+from pgf_lightning.model.stream import HeldOutBatches, RowStream
 
 from .base import Splits, StreamDataModule
-from .stream import HeldOutBatches, RowStream
 
 
 class _GeneratedDataModule(StreamDataModule):

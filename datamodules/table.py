@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from pgf_lightning.learner import WARMUP_ROWS
-from pgf_lightning.rows import Rows, as_rows
-from pgf_lightning.settings import check_choice
-from pgf_lightning.tables import Chunk, Encoder, Hints, Schema, Spelling, Table, infer_schema, sample_rows
-from pgf_lightning.tables.schema import Labelled
+from pgf_lightning._utils.checks import check_choice
+from pgf_lightning._utils.rows import Rows, as_rows
+from pgf_lightning.model.scaling import WARMUP_ROWS
+from pgf_lightning.tables.chunks import Chunk
+from pgf_lightning.tables.inference import Hints, infer_schema, sample_rows
+from pgf_lightning.tables.reading import Table
+from pgf_lightning.tables.schema import Encoder, Labelled, Schema
+from pgf_lightning.tables.spelling import Spelling
 from pgf_lightning.tables.spool import Spool
 
 from .base import Splits, StreamDataModule, check_fractions, split_of

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pgf_lightning.rows import as_rows
-from pgf_lightning.settings import check_choice, check_range
+from pgf_lightning._utils.checks import check_choice, check_range
+from pgf_lightning._utils.rows import as_rows
 
 from . import uci_files
 from .base import Splits, StreamDataModule, check_fractions, split_indices

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgf_lightning.files import atomic_write, cache_dir
+from pgf_lightning._utils.files import atomic_write, cache_dir
 
 _ARCHIVE = "https://archive.ics.uci.edu/static/public/"
 

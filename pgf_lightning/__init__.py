@@ -5,20 +5,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pgf_lightning.active.two_part import TwoPartNet
     from pgf_lightning.estimators import PGFClassifier, PGFRegressor
     from pgf_lightning.likelihoods import Likelihood
-    from pgf_lightning.module import ProgressiveNet
+    from pgf_lightning.model.notices import OutlierWarning, StepLimitWarning
+    from pgf_lightning.training.progressive_net import ProgressiveNet
+    from pgf_lightning.training.two_part_net import TwoPartNet
 
-__all__ = ["Likelihood", "PGFClassifier", "PGFRegressor", "ProgressiveNet", "TwoPartNet"]
+__all__ = [
+    "Likelihood",
+    "OutlierWarning",
+    "PGFClassifier",
+    "PGFRegressor",
+    "ProgressiveNet",
+    "StepLimitWarning",
+    "TwoPartNet",
+]
 
 # Loaded on first use: torch and Lightning take seconds to import, and `pgf --help` needs neither.
 _HOMES = {
     "Likelihood": "likelihoods",
+    "OutlierWarning": "model.notices",
     "PGFClassifier": "estimators",
     "PGFRegressor": "estimators",
-    "ProgressiveNet": "module",
-    "TwoPartNet": "active.two_part",
+    "ProgressiveNet": "training.progressive_net",
+    "StepLimitWarning": "model.notices",
+    "TwoPartNet": "training.two_part_net",
 }
 
 # In a checkout, the configs and datamodules subpackages lie beside this folder.

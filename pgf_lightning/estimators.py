@@ -1,100 +1,84 @@
 """scikit-learn estimators over the same learner, with the settings of the `table` config."""
 
+import copy
 import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pgf_lightning.learner import WARMUP_ROWS, Learner
+from pgf_lightning._utils.checks import check_range
+from pgf_lightning.distributions import Prediction
 from pgf_lightning.likelihoods import Categorical
-from pgf_lightning.notices import warn_about_rows
-from pgf_lightning.order import epoch_order
-from pgf_lightning.posterior import Posterior
-from pgf_lightning.predictions import Prediction
-from pgf_lightning.settings import Settings, check_range
-from pgf_lightning.tables import Chunk, Encoder, Hints, Spelling, frame_chunk, infer_schema, sample_rows
-from pgf_lightning.tables.chunks import listed
-from pgf_lightning.tally import Tally
+from pgf_lightning.model import driver
+from pgf_lightning.model.learner import Learner
+from pgf_lightning.model.posterior import Posterior
+from pgf_lightning.model.replay import affordable_passes
+from pgf_lightning.model.scaling import WARMUP_ROWS
+from pgf_lightning.model.settings import Settings, SubspaceName, values_of
+from pgf_lightning.model.stream import RowStream
+from pgf_lightning.tables.chunks import Chunk, frame_chunk, listed
+from pgf_lightning.tables.inference import Hints, infer_schema, numeric_schema, sample_rows
+from pgf_lightning.tables.schema import Encoder, Schema
+from pgf_lightning.tables.spelling import Spelling
 
-_CPU = torch.device("cpu")
 _MOST_PASSES = 10
 
 
-class _Estimator(BaseEstimator):
-    hidden: Any
-    activation: str | None
-    subspace: str
-    covariance: str
-    members: int
-    max_epochs: int | str
-    shuffle: bool
-    process_noise: float
-    forgetting: float
-    categorical: Any
-    random_state: Any
-
-    def _likelihood_settings(self) -> dict[str, Any]:
-        raise NotImplementedError
+@dataclass(kw_only=True, eq=False, repr=False)
+class _Estimator(BaseEstimator, Settings):
+    subspace: Literal["auto", SubspaceName] = "outputs"
+    seed: Any = None
+    max_epochs: int | str = "auto"
+    shuffle: bool = True
+    categorical: Any = None
+    random_state: Any = 0
 
     def _fit(self, x: Any, y: np.ndarray) -> None:
         if self.max_epochs != "auto":
             check_range("max_epochs", self.max_epochs, "[", 1, np.inf, ")", whole=True)
         cells = self._cells(x, y, reset=True)
-        learner, encoder = Learner(self._settings()), self._infer_encoder(sample_rows([cells]))
-        rows = learner.checked(encoder.inputs(cells), y, _CPU)
-        learner.prepare(*rows)
-        learner.begin_fit(rows.size)
-        passes = (
-            min(learner.affordable_passes(rows.size), _MOST_PASSES)
-            if self.max_epochs == "auto"
-            else int(self.max_epochs)
-        )
-        orders = (
-            epoch_order(np.arange(rows.size), rows.size, epoch, learner.settings.seed, self.shuffle)
-            for epoch in range(passes)
-        )
-        learner.absorb(*rows.take(first := next(orders)))
-        warn_about_rows(Tally(), learner.tally, lambda position: f"row {first[position]}", 0)
-        for order in orders:
-            learner.absorb(*rows.take(order))
-        self._keep(learner, encoder, None)
-        self.n_iter_ = passes
+        learner, schema = self._new_learner(), self._infer_schema(sample_rows([cells]))
+        rows, settings = learner.checked(Encoder(schema).inputs(cells), y), learner.settings
+        learner.prepare(rows)
+        passes = min(affordable_passes(learner.filter, rows.size, settings.members), _MOST_PASSES)
+        self.n_iter_ = passes if self.max_epochs == "auto" else int(self.max_epochs)
+        driver.FitDriver(learner, RowStream(rows, self.shuffle, settings.seed, "row {}".format)).run(self.n_iter_)
+        self.learner_, self._schema = learner, schema
+        self._early_rows: tuple[Chunk, np.ndarray] | None = None
 
     def _partial_fit(self, x: Any, y: np.ndarray) -> None:
         """The columns' types come from the first rows, however they arrive, so chunk sizes change nothing."""
         fitted = hasattr(self, "learner_")
         cells = self._cells(x, y, reset=not fitted)
-        learner = self.learner_ if fitted else Learner(self._settings())
-        before, early = learner.tally, self._early_rows if fitted else (cells.take(slice(0)), y[:0])
+        learner = copy.copy(self.learner_) if fitted else self._new_learner()
+        seen, early = learner.counters.rows, self._early_rows if fitted else (cells.take(slice(0)), y[:0])
         if early is None:
-            encoder = Encoder(self._encoder.schema)
-            inputs = encoder.inputs(cells)
+            inputs = Encoder(self._schema).inputs(cells)
         else:
             cells, y = Chunk.join([early[0], cells]), np.concatenate([early[1], y])
-            encoder = self._infer_encoder(cells.take(slice(WARMUP_ROWS)))
-            inputs = encoder.inputs(cells)
-            if fitted and np.array_equal(inputs[: before.rows], self._encoder.inputs(early[0])):
-                inputs = inputs[before.rows :]
+            schema = self._infer_schema(cells.take(slice(WARMUP_ROWS)))
+            inputs = Encoder(schema).inputs(cells)
+            if fitted and np.array_equal(inputs[:seen], Encoder(self._schema).inputs(early[0])):
+                inputs = inputs[seen:]
             else:
-                learner = Learner(learner.settings)
-            early = (cells, y) if cells.size < WARMUP_ROWS else None
-        learner.update(*learner.checked(inputs, y[len(y) - len(inputs) :], _CPU))
-        self._keep(learner, encoder, early)
-        self.n_iter_ = 1
-        warn_about_rows(before, learner.tally, "row {}".format, before.rows)
+                learner.state = None
+            self._schema, self._early_rows = schema, (cells, y) if cells.size < WARMUP_ROWS else None
+        repeated = seen - learner.counters.rows
+        driver.update(learner, [(inputs, y[len(y) - len(inputs) :])], lambda row: f"row {row - repeated}")
+        self.learner_, self.n_iter_ = learner, 1
 
     def predict_distribution(self, X: Any) -> Prediction:
-        """The whole predictive distribution, as `ProgressiveNet.predict` gives it."""
+        """The whole predictive distribution for rows X (n, columns), as `ProgressiveNet.predict` gives it."""
         check_is_fitted(self, "learner_")
-        return Posterior(self.learner_).predict(Encoder(self._encoder.schema).inputs(self._cells(X, None, reset=False)))
+        return Posterior(self.learner_).predict(Encoder(self._schema).inputs(self._cells(X, None, reset=False)))
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -105,28 +89,22 @@ class _Estimator(BaseEstimator):
             self.__dict__ = before
             raise
 
-    def _keep(self, learner: Learner, encoder: Encoder, early_rows: tuple[Chunk, np.ndarray] | None) -> None:
-        self.learner_: Learner = learner
-        self._encoder: Encoder = encoder
-        self._early_rows: tuple[Chunk, np.ndarray] | None = early_rows
+    def _new_learner(self) -> Learner:
+        seed = self.random_state if self.seed is None else self.seed
+        seed = int(seed) if isinstance(seed, numbers.Integral) else check_random_state(seed).randint(2**31)
+        own = {"seed": seed, "likelihood": self._likelihood(), "network": copy.deepcopy(self.network)}
+        learner = Learner(Settings(**values_of(self) | own))
+        if learner.likelihood.classifies != isinstance(self, ClassifierMixin):
+            raise ValueError(f"{type(self).__name__} cannot take a {type(learner.likelihood).__name__} likelihood")
+        return learner
 
-    def _settings(self) -> Settings:
-        seed = self.random_state
-        return Settings(
-            hidden=self.hidden,
-            activation=self.activation,
-            subspace=self.subspace,
-            covariance=self.covariance,
-            members=self.members,
-            process_noise=self.process_noise,
-            forgetting=self.forgetting,
-            seed=int(seed) if isinstance(seed, numbers.Integral) else check_random_state(seed).randint(2**31),
-            **self._likelihood_settings(),
-        )
+    def _likelihood(self) -> Any:
+        return self.likelihood
 
-    def _infer_encoder(self, sample: Chunk) -> Encoder:
-        hints = Hints(targets=(), categorical=listed(self.categorical))
-        return Encoder(infer_schema(sample, hints, Spelling()))
+    def _infer_schema(self, sample: Chunk) -> Schema:
+        if self.network is not None:  # It expects the columns that it was made for, and no others.
+            return numeric_schema(sample.names, len(sample.names), 0)
+        return infer_schema(sample, Hints(targets=(), categorical=listed(self.categorical)), Spelling())
 
     def _cells(self, x: Any, y: np.ndarray | None, reset: bool) -> Chunk:
         """A DataFrame's columns match by name, and an array's by position."""
@@ -158,53 +136,38 @@ class _Estimator(BaseEstimator):
 
 
 class PGFRegressor(RegressorMixin, _Estimator):
-    """A Bayesian neural network for regression. X may hold categories, dates and missing cells.
+    """A Bayesian neural network for regression. X is (n, columns), and may hold categories, dates and missing cells.
+
+    It takes all the [settings][pgf_lightning.model.settings.Settings], with `subspace="outputs"` by default, and
+    those below. With a `network`, X must hold only numbers. A call that raises a `ValueError` changes nothing.
 
     Args:
-        max_epochs: Passes over the rows in `fit`. "auto" is up to 10, as far as the data is small enough.
-        shuffle: Whether `fit` shuffles its first pass. `partial_fit` keeps the order.
-        categorical: Columns to treat as categories, by name or position.
-        random_state: The seed.
+        max_epochs (int | str): Passes over the rows in `fit`. "auto" is up to 10, as far as the data is small enough.
+        shuffle (bool): Whether `fit` shuffles its first pass. `partial_fit` keeps the order.
+        categorical (list | None): Columns to treat as categories, by name or position.
+        random_state (int | RandomState | None): The seed, unless `seed` is set.
 
-    The other arguments are those of `ProgressiveNet`.
+    Examples:
+        >>> X = np.linspace(0, 1, 50)[:, None]
+        >>> mean, std = PGFRegressor().fit(X, 10 * X[:, 0]).predict([[0.5]], return_std=True)
+        >>> mean.round(1)
+        array([5.])
     """
 
-    def __init__(
-        self,
-        *,
-        hidden: Any = None,
-        activation: str | None = None,
-        likelihood: Any = "gaussian",
-        noise_variance: Any = None,
-        subspace: str = "outputs",
-        covariance: str = "auto",
-        members: int = 1,
-        max_epochs: int | str = "auto",
-        shuffle: bool = True,
-        process_noise: float = 0.0,
-        forgetting: float = 0.0,
-        categorical: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.hidden, self.activation, self.subspace = hidden, activation, subspace
-        self.covariance, self.members = covariance, members
-        self.likelihood, self.noise_variance = likelihood, noise_variance
-        self.max_epochs, self.shuffle, self.categorical = max_epochs, shuffle, categorical
-        self.process_noise, self.forgetting, self.random_state = process_noise, forgetting, random_state
-
     def fit(self, X: Any, y: Any) -> Self:
+        """Start afresh, and learn X and y, (n,) or (n, T). Returns the estimator."""
         with self._all_or_nothing():
             self._fit(X, self._targets(y))
         return self
 
     def partial_fit(self, X: Any, y: Any) -> Self:
-        """Absorb new rows, each once. Calling it again on the same rows counts them twice."""
+        """Absorb new rows in order, and return the estimator. Passing the same rows again counts them twice."""
         with self._all_or_nothing():
             self._partial_fit(X, self._targets(y))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The mean, and with `return_std` the target's standard deviation too, noise included."""
+        """The means, (n,) or (n, T). With `return_std`, also the targets' standard deviations, noise included."""
         prediction = self.predict_distribution(X)
         return (prediction.mean.numpy(), prediction.stddev.numpy()) if return_std else prediction.mean.numpy()
 
@@ -214,9 +177,6 @@ class PGFRegressor(RegressorMixin, _Estimator):
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         return y.reshape(len(y), -1)
 
-    def _likelihood_settings(self) -> dict[str, Any]:
-        return {"likelihood": self.likelihood, "noise_variance": self.noise_variance}
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -224,29 +184,16 @@ class PGFRegressor(RegressorMixin, _Estimator):
 
 
 class PGFClassifier(ClassifierMixin, _Estimator):
-    """A Bayesian neural network for classification. Its arguments are those of `PGFRegressor`."""
+    """A Bayesian neural network for classification. Its arguments and its X are those of `PGFRegressor`.
 
-    def __init__(
-        self,
-        *,
-        hidden: Any = None,
-        activation: str | None = None,
-        subspace: str = "outputs",
-        covariance: str = "auto",
-        members: int = 1,
-        max_epochs: int | str = "auto",
-        shuffle: bool = True,
-        process_noise: float = 0.0,
-        forgetting: float = 0.0,
-        categorical: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.hidden, self.activation, self.subspace = hidden, activation, subspace
-        self.covariance, self.members = covariance, members
-        self.max_epochs, self.shuffle, self.categorical = max_epochs, shuffle, categorical
-        self.process_noise, self.forgetting, self.random_state = process_noise, forgetting, random_state
+    Examples:
+        >>> X = np.linspace(-1, 1, 50)[:, None]
+        >>> PGFClassifier().fit(X, np.where(X[:, 0] > 0, "up", "down")).predict([[0.8]]).tolist()
+        ['up']
+    """
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Start afresh, and learn X and labels y (n,). Returns the estimator."""
         y = self._labels(y)
         with self._all_or_nothing():
             self.classes_ = self._classes(y)
@@ -254,7 +201,7 @@ class PGFClassifier(ClassifierMixin, _Estimator):
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Absorb new rows, each once. The first call needs `classes`: every label that can occur."""
+        """Absorb new rows in order, and return the estimator. The first call needs all the `classes`."""
         y = self._labels(y)
         with self._all_or_nothing():
             if not hasattr(self, "learner_"):
@@ -269,10 +216,12 @@ class PGFClassifier(ClassifierMixin, _Estimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest labels, (n,)."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The probabilities (n, classes), in the order of `classes_`."""
         probs = self.predict_distribution(X).mean.numpy()
         return np.stack([1 - probs, probs], axis=1) if probs.ndim == 1 else probs
 
@@ -286,5 +235,8 @@ class PGFClassifier(ClassifierMixin, _Estimator):
             raise ValueError("classification needs at least two classes, but there is only one class")
         return classes
 
-    def _likelihood_settings(self) -> dict[str, Any]:
-        return {"likelihood": "bernoulli" if len(self.classes_) == 2 else Categorical(len(self.classes_))}
+    def _likelihood(self) -> Any:
+        if self.likelihood is None and len(self.classes_) == 2:
+            return "bernoulli"
+        is_open = self.likelihood in (None, "categorical", Categorical())
+        return Categorical(len(self.classes_)) if is_open else self.likelihood

@@ -1,20 +1,22 @@
-"""torchmetrics Metrics for predictive distributions. Each is called as `metric(prediction, y, x=None)`."""
+"""torchmetrics Metrics for predictive distributions.
 
-from collections.abc import Callable
+Each is called as `metric(prediction, y)`, with targets y (n,) or (n, T), and returns a scalar tensor.
+
+Examples:
+    >>> prediction = GaussianPrediction(torch.zeros(2, 1), torch.ones(2, 1), torch.ones(1))
+    >>> RMSE()(prediction, [3.0, -3.0]).item()
+    3.0
+"""
+
 from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
+from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities import dim_zero_cat
 
-from pgf_lightning.predictions import (
-    CategoricalPrediction,
-    ClassPrediction,
-    GaussianPrediction,
-    Prediction,
-)
+from pgf_lightning.distributions import CategoricalPrediction, ClassPrediction, GaussianPrediction, Prediction
 
 
 class _Average(Metric):
@@ -126,35 +128,35 @@ class UCE(Metric):
         return gaps.new_zeros(self.num_bins).index_add(0, bins, gaps).abs().sum() / len(gaps)
 
 
-def default_metrics(prediction: Prediction) -> dict[str, Metric]:
+def default_metrics(prediction: Prediction) -> MetricCollection:
     """The metrics that suit this kind of prediction. Every process scores all rows, so they never synchronise."""
-    kinds: dict[str, Callable[..., Metric]] = {"accuracy": Accuracy, "nll": NLL, "uce": UCE}
+    kinds: dict[str, Any] = {"accuracy": Accuracy, "nll": NLL, "uce": UCE}
     if not isinstance(prediction, ClassPrediction):
         coverages = {"coverage_90": partial(Coverage, 0.9), "coverage_95": partial(Coverage, 0.95)}
         kinds = {"rmse": RMSE, "nll": NLL, **coverages, "uce": UCE}
         if not isinstance(getattr(prediction, "parts", prediction), GaussianPrediction):
             kinds["mae"] = MAE
-    return {name: kind(sync_on_compute=False) for name, kind in kinds.items()}
+    # Compute groups would merge any two metrics whose sums happen to agree on the first batch.
+    return MetricCollection({name: kind(sync_on_compute=False) for name, kind in kinds.items()}, compute_groups=False)
 
 
 class Scores:
     """The default metrics over one loader of held-out rows or several."""
 
     def __init__(self) -> None:
-        self._by_loader: dict[int, dict[str, Metric]] = {}
+        self._by_loader: dict[int, MetricCollection] = {}
 
     def update(self, prediction: Prediction, x: Tensor, y: Tensor, loader: int = 0) -> None:
         if loader not in self._by_loader:
             self._by_loader[loader] = default_metrics(prediction)
-        for metric in self._by_loader[loader].values():
-            metric.update(prediction, y, x)
+        self._by_loader[loader].update(prediction, y, x)
 
     def compute(self, prefix: str) -> dict[str, float]:
         suffix = "/dataloader_idx_{}" if len(self._by_loader) > 1 else ""
         return {
-            f"{prefix}/{name}{suffix.format(loader)}": metric.compute().item()
+            f"{prefix}/{name}{suffix.format(loader)}": value.item()
             for loader, metrics in self._by_loader.items()
-            for name, metric in metrics.items()
+            for name, value in metrics.compute().items()
         }
 
 

@@ -1,9 +1,9 @@
 """Let the model choose which 50 of 300 rows to have labelled, and chart its accuracy in TensorBoard."""
 
 from lightning import Trainer
-from pgf_lightning.datamodules import ActiveDataModule, MoonsDataModule
 
 from pgf_lightning import ProgressiveNet
+from pgf_lightning.datamodules import ActiveDataModule, MoonsDataModule
 
 pool, _, test = MoonsDataModule(num_train=300, num_test=1000).splits
 

@@ -1,9 +1,9 @@
 """Fit a Bayesian neural network to a noisy cubic in one pass, and ask it how sure it is."""
 
 from lightning import Trainer
-from pgf_lightning.datamodules import CubicDataModule
 
 from pgf_lightning import ProgressiveNet
+from pgf_lightning.datamodules import CubicDataModule
 
 model, data = ProgressiveNet(hidden=[100]), CubicDataModule()
 trainer = Trainer(max_epochs=1, devices=1)

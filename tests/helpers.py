@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 from lightning import Trainer
-from pgf_lightning.datamodules import ArrayDataModule
 
 from pgf_lightning import ProgressiveNet
+from pgf_lightning.datamodules import ArrayDataModule
 
 ROOT = Path(__file__).parent.parent
 SUBSPACES = ["activations", "outputs", "weights"]

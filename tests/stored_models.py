@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 import torch
 from helpers import fit, small, trainer, wave
-from pgf_lightning.datamodules import ArrayDataModule, ContextDataModule, TableDataModule
 from torch import distributions, nn
 
-from pgf_lightning import Likelihood, ProgressiveNet, TwoPartNet
+from pgf_lightning import Likelihood, TwoPartNet
 from pgf_lightning.callbacks import StreamCheckpoint
+from pgf_lightning.datamodules import ArrayDataModule, ContextDataModule, TableDataModule
 from pgf_lightning.likelihoods import StudentT
 
 

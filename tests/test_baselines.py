@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from baselines import EKF, KBNN, NUTS, Algorithm1, tuned
 from helpers import coverage, rmse, wave
-from pgf_lightning.datamodules import ArrayDataModule, MoonsDataModule
 
-from pgf_lightning.baselines import EKF, KBNN, NUTS, Algorithm1, tuned
-from pgf_lightning.filter.samples import random_samples
+from pgf_lightning.datamodules import ArrayDataModule, MoonsDataModule
+from pgf_lightning.linalg import random_samples
 
 
 def linear_posterior(x, y, prior_mean, prior_variance, noise):

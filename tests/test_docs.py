@@ -1,8 +1,10 @@
-"""The docs' examples run, and their links lead somewhere."""
+"""The docs' examples run, as do those of the last release, and their links lead somewhere."""
 
+import doctest
 import re
 import shlex
 import shutil
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -12,14 +14,20 @@ from helpers import ROOT
 from pgf_lightning.cli import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = (ROOT / "tests" / "data" / "examples-0.1.0.md").read_text(encoding="utf-8").split("\n## ")[1:]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+def examples(text):
+    """A page's commands, and its Python as one program."""
+    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    lines = [line for kind, block in blocks if kind == "sh" for line in block.splitlines() if line.startswith("pgf ")]
+    return tuple(lines), "\n".join(block for kind, block in blocks if kind == "python")
 
 
-def commands(page):
-    return [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("pgf ")]
+# Those that are still as they were released run once.
+EXAMPLES = {examples(text): f"0.1.0 {text.split()[0]}" for text in RELEASED}
+EXAMPLES |= {examples(page.read_text(encoding="utf-8")): page.name for page in PAGES}
+del EXAMPLES[(), ""]
 
 
 @pytest.fixture
@@ -34,14 +42,21 @@ def _houses():
 
 @pytest.mark.usefixtures("_houses")
 @pytest.mark.filterwarnings("ignore:`max_epochs` was not set")
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") or commands(page)], ids=lambda p: p.name
-)
-def test_examples_run(page):
-    for line in commands(page):
+@pytest.mark.parametrize(("commands", "program"), list(EXAMPLES), ids=list(EXAMPLES.values()))
+def test_examples_run(commands, program):
+    for line in commands:
         assert main(shlex.split(line, comments=True)[1:]) == 0, line
     shutil.rmtree("lightning_logs", ignore_errors=True)
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "example"})
+    exec(program, {"__name__": "example"})
+
+
+def test_the_docstrings_examples_give_what_they_show():
+    sources = [*(ROOT / "pgf_lightning").rglob("*.py"), *(ROOT / "datamodules").glob("*.py")]
+    names = [path.relative_to(ROOT).with_suffix("").parts for path in sources if ">>>" in path.read_text("utf-8")]
+    modules = [import_module("pgf_lightning." + ".".join(name).removeprefix("pgf_lightning.")) for name in names]
+    results = [doctest.testmod(module) for module in modules]
+    assert results
+    assert all(result.attempted and not result.failed for result in results)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

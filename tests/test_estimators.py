@@ -1,20 +1,23 @@
+import inspect
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import wave
+from helpers import fit, wave
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from torch import nn
 
-from pgf_lightning import PGFClassifier, PGFRegressor
+from pgf_lightning import PGFClassifier, PGFRegressor, ProgressiveNet
 
 
 @parametrize_with_checks([PGFRegressor(hidden=[8], max_epochs=2), PGFClassifier(hidden=[8], max_epochs=2)])
-@pytest.mark.filterwarnings("ignore::pgf_lightning.notices.OutlierWarning")
+@pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -47,7 +50,26 @@ def test_dataframes_match_by_name():
     assert model.score(x, y) > 0.95
     assert model.feature_names_in_.tolist() == ["a", "b", "kind"]
     np.testing.assert_array_equal(mean, model.predict(x))
-    assert 0.85 < np.mean(np.abs(mean - y) < 1.645 * deviation) < 0.97
+    assert np.mean(((mean - y) / deviation) ** 2) == pytest.approx(1, abs=0.35)
+
+
+@pytest.mark.parametrize("estimator", [PGFRegressor, PGFClassifier])
+def test_every_setting_of_the_module_is_accepted_and_used(estimator):
+    assert set(inspect.signature(ProgressiveNet).parameters) < set(estimator().get_params())
+    (x, y), likelihood = wave(40), "gaussian" if estimator is PGFRegressor else "bernoulli"
+    y = y if estimator is PGFRegressor else 1.0 * (y > 0)
+    network = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1))
+    settings = {"network": network, "prior": "dropconnect", "covariance": "low_rank", "rank": 3, "members": 2}
+    module = fit(ProgressiveNet(likelihood=likelihood, seed=3, **settings), x, y, epochs=2, seed=3)
+    for seed in ({"seed": 3}, {"random_state": 3}):
+        fitted = clone(estimator(max_epochs=2, **settings, **seed)).fit(x, y)
+        assert torch.equal(fitted.predict_distribution(x).mean, module.predict(x).mean)
+
+
+@pytest.mark.parametrize("estimator", [PGFRegressor(likelihood="bernoulli"), PGFClassifier(likelihood="poisson")])
+def test_a_likelihood_for_the_other_task_is_refused(estimator):
+    with pytest.raises(ValueError, match="cannot take a"):
+        estimator.fit(wave(20)[0], np.arange(20) % 2)
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])

@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy import stats
 
+from pgf_lightning.distributions import BernoulliPrediction, CategoricalPrediction, GaussianPrediction
 from pgf_lightning.metrics import MAE, NLL, RMSE, UCE, Accuracy, Coverage
-from pgf_lightning.predictions import BernoulliPrediction, CategoricalPrediction, GaussianPrediction
 
 RANDOM = np.random.default_rng(0)
 X, MEAN, VARIANCE, Y = RANDOM.uniform(0.1, 2, (4, 200))

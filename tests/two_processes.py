@@ -4,11 +4,11 @@ import sys
 
 import torch
 from helpers import small, trainer, wave
-from pgf_lightning.datamodules import ArrayDataModule
 from torch.utils.data import DataLoader, TensorDataset
 
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.callbacks import StreamCheckpoint
+from pgf_lightning.datamodules import ArrayDataModule
 
 CASES = {
     "members": {"members": 3},
@@ -32,7 +32,7 @@ def result(name, **options):
     metrics = dict(runner.callback_metrics) | runner.test(model, data, verbose=False)[0]
     saved = ProgressiveNet.load_from_checkpoint(checkpoint.path) if runner.is_global_zero else model
     beliefs = [[one.belief.mean, one.belief.covariance] for one in (model, saved)]
-    return {"beliefs": beliefs, "metrics": metrics, "tally": model.state_dict()["tally.outliers"]}
+    return {"beliefs": beliefs, "metrics": metrics, "outliers": model.state_dict()["counters.outliers"]}
 
 
 def refusal():

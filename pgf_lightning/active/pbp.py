@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
+from pgf_lightning._utils.chunking import in_chunks
+from pgf_lightning._utils.rows import as_inputs, as_rows
 from pgf_lightning.active.selection import query
-from pgf_lightning.chunking import in_chunks
-from pgf_lightning.filter.outputs import GaussianOutputs
+from pgf_lightning.distributions import Prediction
+from pgf_lightning.distributions.outputs import GaussianOutputs
 from pgf_lightning.likelihoods import Categorical, Gaussian, Likelihood, Summary, Units
-from pgf_lightning.predictions import Prediction
-from pgf_lightning.rows import as_inputs, as_rows
-from pgf_lightning.scaling import Scale
+from pgf_lightning.model.scaling import Scale
 
 _TINY = 1e-12
 
@@ -45,8 +45,8 @@ def propagate(layers: list[Layer], x: Tensor) -> list[_Pass]:
         if passes:
             mean, variance, _, _ = _relu(passes[-1])
         mean, variance = pad(mean, (0, 1), value=1.0), pad(variance, (0, 1))
-        spread = (variance + mean.square()) @ variances.mT + variance @ means.square().mT
-        passes.append(_Pass(mean, variance, mean @ means.mT, spread + _TINY))
+        total = (variance + mean.square()) @ variances.mT + variance @ means.square().mT
+        passes.append(_Pass(mean, variance, mean @ means.mT, total + _TINY))
     return passes
 
 

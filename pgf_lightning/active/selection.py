@@ -7,12 +7,12 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from pgf_lightning._utils.checks import check_choice, check_range
+from pgf_lightning._utils.chunking import in_chunks
+from pgf_lightning._utils.rows import as_inputs
 from pgf_lightning.active.lookahead import ClassLookahead, VarianceLookahead
-from pgf_lightning.chunking import in_chunks
-from pgf_lightning.predictions import BernoulliPrediction, CategoricalPrediction, Prediction
-from pgf_lightning.rows import as_inputs
-from pgf_lightning.scaling import Scale
-from pgf_lightning.settings import check_choice, check_range
+from pgf_lightning.distributions import BernoulliPrediction, CategoricalPrediction, Prediction
+from pgf_lightning.model.scaling import Scale
 
 METHODS = ("expected", "epig", "bald", "random")
 _FUNCTIONS = 1_536
@@ -53,11 +53,11 @@ def query(
 
     scorer = _Scorer(model, targets, method, generator)
     first = scorer.scores(context)
-    picks, settled = [spacing.take(first)], 0
+    picks, committed = [spacing.take(first)], 0
     while len(picks) < n:
         scorer.pick(context[picks[-1:]])
         if scorer.lookahead.worn_out:  # Commit to one labelling of the picks, and draw afresh.
-            rows, settled = context[picks[settled:]], len(picks)
+            rows, committed = context[picks[committed:]], len(picks)
             model = model.condition(rows, scorer.labels(rows))
             scorer = _Scorer(model, targets, method, generator)
         shortlist = _shortlist(first, spacing.open_rows(), max(_SHORTLIST_VALUES // scorer.width, 50), generator)

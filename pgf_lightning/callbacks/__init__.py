@@ -1,7 +1,6 @@
 """Callbacks that report to TensorBoard and W&B alike. `ProgressiveNet` adds the usual ones by itself."""
 
 from pgf_lightning.callbacks.checkpoint import StreamCheckpoint
-from pgf_lightning.callbacks.defaults import missing_defaults
 from pgf_lightning.callbacks.diagnostics import CovarianceDiagnostics, FilterDiagnostics
 from pgf_lightning.callbacks.figures import Figures
 from pgf_lightning.callbacks.progress import ProgressBar
@@ -16,5 +15,4 @@ __all__ = [
     "ReplayBudget",
     "StreamCheckpoint",
     "StreamMetrics",
-    "missing_defaults",
 ]

@@ -9,8 +9,9 @@ import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from pgf_lightning._lightning import dump_checkpoint
+from pgf_lightning._utils.files import atomic_write
 from pgf_lightning.callbacks.reporting import learner_of, run_dir
-from pgf_lightning.files import atomic_write
 
 
 class StreamCheckpoint(Checkpoint):
@@ -21,6 +22,9 @@ class StreamCheckpoint(Checkpoint):
     Args:
         dirpath: By default `checkpoints` in the run's folder. Another run's file is never overwritten.
         every_n_seconds: At most this much work is lost if the process is killed.
+
+    Attributes:
+        path: The file, once it has been written.
     """
 
     def __init__(self, dirpath: str | Path | None = None, every_n_seconds: float = 60.0) -> None:
@@ -46,12 +50,11 @@ class StreamCheckpoint(Checkpoint):
 
     def _save(self, trainer: Trainer) -> None:
         rehearsal = trainer.fast_dev_run  # type: ignore[attr-defined]
-        if rehearsal or not trainer.is_global_zero or not learner_of(trainer.lightning_module).rows_seen:
+        if rehearsal or not trainer.is_global_zero or not learner_of(trainer.lightning_module).counters.rows:
             return
         self.path = self.path or self._free_path(trainer)
-        # `trainer.save_checkpoint` is not atomic across file systems, and would wait for processes that may be gone.
         with atomic_write(self.path) as file:
-            torch.save(trainer._checkpoint_connector.dump_checkpoint(weights_only=False), file)
+            torch.save(dump_checkpoint(trainer), file)
         self._next_save = time.monotonic() + self.every_n_seconds
 
     def _free_path(self, trainer: Trainer) -> Path:

@@ -1,7 +1,7 @@
 """The callbacks that every Trainer gets."""
 
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.callbacks import RichProgressBar, TQDMProgressBar
 
 from pgf_lightning.callbacks.diagnostics import CovarianceDiagnostics, FilterDiagnostics
 from pgf_lightning.callbacks.figures import Figures
@@ -15,6 +15,8 @@ def missing_defaults(trainer: Trainer) -> list[Callback]:
     for index, callback in enumerate(present):
         if type(callback) is TQDMProgressBar and callback.refresh_rate == 1:
             present[index] = ProgressBar(process_position=callback.process_position)
+        elif type(callback) is RichProgressBar and callback.theme is RichProgressBar().theme:
+            present[index] = ProgressBar()  # Lightning's choice where rich is installed. It fails on endless streams.
     wanted: list[type[Callback]] = [] if trainer.barebones else [StreamMetrics]
     if trainer.loggers:
         wanted += [FilterDiagnostics, CovarianceDiagnostics, Figures]

@@ -39,14 +39,14 @@ class FilterDiagnostics(Callback):
     def _log(self, trainer: Trainer, pl_module: LightningModule) -> None:
         learner, window = learner_of(pl_module), [progress for members in self._window for progress in members]
         self._window = []
-        scalars: dict[str, float] = {"filter/gated_rows": learner.current.tally.gated}
-        if (samples := learner.filter.samples) is not None:
+        scalars: dict[str, float] = {"filter/gated_rows": learner.counters.gated}
+        if not learner.filter.has_closed_form:
             steps = [len(progress.step_sizes) for progress in window]
             scalars |= {
                 "filter/steps_mean": fmean(steps),
                 "filter/steps_max": max(steps),
-                "filter/effective_sample_size": samples.size * fmean(p.effective_share for p in window),
-                "filter/capped_rows": learner.current.tally.capped,
+                "filter/effective_sample_size": learner.filter.samples.size * fmean(p.effective_share for p in window),
+                "filter/capped_rows": learner.counters.capped,
             }
         if (noise := learner.noise_variance) is not None:
             for index, deviation in enumerate(noise.sqrt().tolist()):

@@ -56,7 +56,7 @@ class Figures(Callback):
         batches, self._batches = self._batches, []
         if not batches or not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
             return
-        from pgf_lightning.plots import figures_for
+        from pgf_lightning.callbacks.plots import figures_for
 
         x, y = (torch.cat(parts)[: self.max_rows] for parts in zip(*batches, strict=True))
         self.folder = run_dir(trainer) / "figures"

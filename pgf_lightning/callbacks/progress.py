@@ -7,6 +7,8 @@ from typing import Any
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 
+from pgf_lightning._lightning import batch_index
+
 
 class ProgressBar(TQDMProgressBar):
     """Redraws ten times a second, where Lightning's own redraws twice for every row."""
@@ -24,4 +26,4 @@ class ProgressBar(TQDMProgressBar):
     ) -> None:
         if (now := time.monotonic()) >= self._next_redraw or trainer.is_last_batch:
             self._next_redraw = now + 0.1
-            super().on_train_batch_end(trainer, pl_module, outputs, batch, trainer.fit_loop.epoch_loop.batch_idx)
+            super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_index(trainer))

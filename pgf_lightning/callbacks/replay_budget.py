@@ -2,14 +2,16 @@
 
 from lightning import Callback, LightningModule, Trainer
 
+from pgf_lightning._lightning import set_max_epochs
 from pgf_lightning.callbacks.reporting import learner_of
+from pgf_lightning.model.replay import affordable_passes
 
 
 class ReplayBudget(Callback):
     """Lowers `max_epochs` to what fits in about `seconds` on two cores, and to one pass under drift.
 
     Args:
-        seconds: Judged from the sizes, not by the clock, so that a fit is reproducible.
+        seconds: Estimated from the sizes, not by the clock, so that a fit is reproducible.
     """
 
     def __init__(self, seconds: float = 60.0) -> None:
@@ -21,6 +23,7 @@ class ReplayBudget(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         learner = learner_of(pl_module)
-        if learner.fit and learner.state and trainer.max_epochs:
-            passes = learner.affordable_passes(learner.fit.size, self.seconds) if learner.fit.size else 1
-            trainer.fit_loop.max_epochs = min(trainer.max_epochs, passes)
+        if (fit := learner.fit) and trainer.max_epochs:
+            members = learner.settings.members
+            passes = affordable_passes(learner.filter, fit.size, members, self.seconds) if fit.size else 1
+            set_max_epochs(trainer, min(trainer.max_epochs, passes))

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
-if TYPE_CHECKING:
-    from pgf_lightning.learner import Learner
-    from pgf_lightning.module import ProgressiveNet
+from pgf_lightning.model.learner import Learner
 
 
-def learner_of(module: LightningModule) -> "Learner":
-    return cast("ProgressiveNet", module).learner
+def learner_of(module: Any) -> Learner:
+    return module.learner
 
 
 def step_of(module: LightningModule) -> int:

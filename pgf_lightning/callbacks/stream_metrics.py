@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from torchmetrics import Metric
+from torchmetrics import MetricCollection
 
 from pgf_lightning.callbacks.reporting import checked_interval, learner_of, report
-from pgf_lightning.filter.records import UpdateInfo, forecasts
+from pgf_lightning.filter.state import StepInfo, forecasts
 from pgf_lightning.metrics import default_metrics
 
 
@@ -20,13 +20,12 @@ class StreamMetrics(Callback):
 
     def __init__(self, every_n_rows: int | None = None) -> None:
         self.every_n_rows = checked_interval(every_n_rows)
-        self._rows: list[UpdateInfo] = []
-        self._window: dict[str, Metric] = {}
-        self._totals: dict[str, Metric] = {}
+        self._rows: list[StepInfo] = []
+        self._window = self._totals = MetricCollection({})
         self._restored: dict[str, Any] = {}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._rows, self._window, self._totals, self._restored = [], {}, {}, {}
+        self._rows, self._window, self._totals, self._restored = [], MetricCollection({}), MetricCollection({}), {}
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
@@ -44,10 +43,7 @@ class StreamMetrics(Callback):
         if self._rows:
             self._score(trainer)
         if self._totals:
-            report(
-                trainer,
-                {f"stream_total/{name}": metric.compute().item() for name, metric in self._totals.items()},
-            )
+            report(trainer, {f"stream_total/{name}": value.item() for name, value in self._totals.compute().items()})
 
     def state_dict(self) -> dict[str, Any]:
         return {name: metric.state_dict() for name, metric in self._totals.items()} or self._restored
@@ -68,13 +64,11 @@ class StreamMetrics(Callback):
             del self._totals["uce"]  # It keeps every row, and a stream can be endless.
             for name, state in self._restored.items():
                 self._totals[name].load_state_dict(state)
-        y, scalars = torch.cat([info.y for info in infos]), {}
-        for name, metric in self._window.items():
-            metric.update(prediction, y)
-            scalars[f"stream/{name}"] = metric.compute().item()
-            if name in self._totals:
-                self._totals[name].update(prediction, y)
-            metric.reset()
+        y = torch.cat([info.y for info in infos])
+        self._window.update(prediction, y)
+        self._totals.update(prediction, y)
+        scalars = {f"stream/{name}": value.item() for name, value in self._window.compute().items()}
+        self._window.reset()
         report(trainer, scalars)
         shown = ("stream/rmse", "stream/accuracy", "stream/nll")
         trainer.progress_bar_metrics.update({name: scalars[name] for name in shown if name in scalars})

@@ -6,20 +6,34 @@ Loading imports nothing and calls no constructor. It fills in instances of class
 import io
 import pickle
 import sys
-from dataclasses import fields
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pgf_lightning.likelihoods import LIKELIHOODS, Likelihood
-from pgf_lightning.settings import Settings, plain
+from pgf_lightning.model.settings import Settings, plain, values_of
 
 
 def describe_settings(settings: Settings) -> dict[str, Any]:
-    """The settings as plain values."""
-    values = {field.name: getattr(settings, field.name) for field in fields(settings)}
-    return {**values, "likelihood": _describe_likelihood(settings.likelihood)}
+    """As plain values. The network is stored apart, and of a function only the name."""
+    values = values_of(settings) | {"likelihood": _describe_likelihood(settings.likelihood)}
+    return {
+        name: {"function": getattr(value, "__name__", type(value).__name__)} if callable(value) else value
+        for name, value in values.items()
+        if name != "network"
+    }
+
+
+def restore_settings(values: dict[str, Any]) -> Settings:
+    """From `describe_settings`, a user's own arguments, or a mixture."""
+    for name, value in values.items():
+        if isinstance(value, dict) and "function" in value:
+            raise ValueError(
+                f"the checkpoint was trained with your own {name}, {value['function']}, which it cannot hold. "
+                f"Pass that or another one: load_from_checkpoint(path, {name}=...)"
+            )
+    return Settings(**values | {"likelihood": restore_likelihood(values.get("likelihood"))})
 
 
 def restore_likelihood(description: Any) -> Any:
@@ -61,7 +75,7 @@ def restore_module(stored: Tensor | None) -> nn.Module:
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
 
-def _describe_likelihood(likelihood: Likelihood) -> str | dict[str, Any]:
+def _describe_likelihood(likelihood: Any) -> str | dict[str, Any]:
     cls = type(likelihood)
     for name, known in LIKELIHOODS.items():
         if cls is known and likelihood == known():

@@ -4,68 +4,27 @@ import argparse
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, NoReturn
 
 import numpy as np
 import torch
 import yaml
 from filelock import FileLock
 
-from pgf_lightning.active.selection import METHODS
-from pgf_lightning.checkpoints import read_checkpoint
-from pgf_lightning.module import ProgressiveNet
-from pgf_lightning.notices import warn_about_rows
-from pgf_lightning.order import epoch_order
-from pgf_lightning.tables import Chunk, Encoder, Spelling, Table, frame_chunk, numeric_schema
-from pgf_lightning.tables.chunks import name_key
+from pgf_lightning.checkpoints.store import read_checkpoint
+from pgf_lightning.model import driver
+from pgf_lightning.model.stream import RowStream
+from pgf_lightning.tables.chunks import Chunk, frame_chunk, name_key
+from pgf_lightning.tables.inference import numeric_schema
+from pgf_lightning.tables.reading import Table
+from pgf_lightning.tables.schema import Encoder
+from pgf_lightning.tables.spelling import Spelling
 from pgf_lightning.tables.spool import Spool
 from pgf_lightning.tables.writing import prediction_columns, write_csv
-
-_BLOCK_ROWS = 4096
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(message)
+from pgf_lightning.training.progressive_net import ProgressiveNet
 
 
-def run(command: str, options: list[str]) -> None:
-    parser = _Parser(f"pgf {command}", allow_abbrev=False)
-    parser.add_argument("--ckpt_path", type=Path, required=True, help="the model")
-    parser.add_argument("--data.path", dest="path", type=Path, required=command != "predict", help="the table")
-    parser.add_argument(
-        "--data.na_values", dest="na_values", type=yaml.safe_load, help='further cells that mean "missing"'
-    )
-    parser.add_argument(
-        "--data.decimal",
-        dest="decimal",
-        choices=[".", ","],
-        metavar="MARK",
-        help="where the cells leave it open",
-    )
-    parser.add_argument(
-        "--data.dayfirst", dest="dayfirst", type=_boolean, help="true or false, where the cells leave it open"
-    )
-    parser.add_argument("--data.delimiter", dest="delimiter", help="by default it is detected")
-    parser.add_argument("--data.encoding", dest="encoding", help="by default UTF-8")
-    parser.add_argument("--data.sheet", dest="sheet", help="by default the first")
-    if command == "predict":
-        parser.epilog = "With --config in place of --data.path, it predicts that config's test rows."
-        parser.add_argument("--output", type=Path, default=Path("predictions.csv"), help="default: %(default)s")
-        parser.add_argument(
-            "--level", type=float, default=0.9, help="the intervals' probability (default: %(default)s)"
-        )
-    elif command == "query":
-        parser.add_argument("--output", type=Path, default=Path("to_label.csv"), help="default: %(default)s")
-        parser.add_argument("--n", "-n", type=int, default=10, help="how many rows (default: %(default)s)")
-        parser.add_argument("--method", choices=METHODS, default="expected", help="default: %(default)s")
-    else:
-        parser.add_argument("--output", type=Path, help="by default the checkpoint is replaced")
-        parser.add_argument(
-            "--data.shuffle", dest="shuffle", type=_boolean, default=False, help="true if the table is sorted"
-        )
-        parser.add_argument("--again", action="store_true", help="absorb rows even if the model has had them before")
-    arguments, others = parser.parse_known_args(options)
+def run(arguments: argparse.Namespace, others: list[str]) -> None:
+    command = arguments.command
     if arguments.path and others and not (len(others) == 2 and Path(others[1]).name == "table.yaml"):
         raise ValueError(f"{command} takes its settings from the checkpoint, and does not know {others[0]}")
     if arguments.output and arguments.path and _same_file(arguments.output, arguments.path):
@@ -125,22 +84,9 @@ def _update(arguments: argparse.Namespace) -> None:
         known = 0 if arguments.again else rows.longest_prefix(model.tables.absorbed)
         if known == rows.size:
             raise ValueError(f"the model has already absorbed {arguments.path}. Pass --again to count its rows twice")
-        learner, size = model.learner, rows.size - known
-
-        def rows_at(positions: np.ndarray) -> np.ndarray:
-            return known + epoch_order(positions, size, 0, learner.settings.seed, arguments.shuffle)
-
-        before = learner.tally
-        for start in range(0, size, _BLOCK_ROWS):
-            learner.update(
-                *learner.checked(*rows.take(rows_at(np.arange(start, min(start + _BLOCK_ROWS, size)))), model.device)
-            )
-        warn_about_rows(
-            before,
-            learner.tally,
-            lambda position: f"{first.unit} {rows.place(rows_at(np.array([position]))[0])}",
-            before.rows,
-        )
+        size, seed = rows.size - known, model.learner.settings.seed
+        stream = RowStream(rows, bool(arguments.shuffle), seed, lambda row: f"{first.unit} {rows.place(row)}", known)
+        driver.update(model.learner, stream.blocks(0), stream.name_position)
         model.tables.remember(rows.size, rows.digest())
         model.save(output)
     notes = [f"{known:,} had been absorbed before"] * bool(known) + [f"{skipped:,} had no target"] * bool(skipped)
@@ -154,9 +100,8 @@ def _load(path: Path) -> ProgressiveNet:
 
 def _open(model: ProgressiveNet, arguments: argparse.Namespace) -> tuple[Encoder, Iterator[Chunk]]:
     table = Table(arguments.path, arguments.encoding, arguments.delimiter, arguments.sheet)
-    return _encoder_for(
-        model, iter(table), Spelling.of(arguments.decimal, arguments.dayfirst, arguments.na_values), table
-    )
+    spelling = Spelling.of(arguments.decimal, arguments.dayfirst, yaml.safe_load(arguments.na_values or ""))
+    return _encoder_for(model, iter(table), spelling, table)
 
 
 def _encoder_for(
@@ -170,9 +115,9 @@ def _encoder_for(
 def _test_rows(model: ProgressiveNet, options: list[str]) -> Iterator[Chunk]:
     if model.tables.schema or len(options) == 2:
         raise ValueError("predict needs --data.path")
-    from pgf_lightning.cli.trainer_commands import configured_datamodule
+    from pgf_lightning.cli.trainer_commands import Command
 
-    for x, y in configured_datamodule(options).predict_dataloader():
+    for x, y in Command("test", options).datamodule.predict_dataloader():
         names = [
             f"{letter}{i}" if part.shape[1] > 1 else letter
             for letter, part in (("x", x), ("y", y))
@@ -183,9 +128,3 @@ def _test_rows(model: ProgressiveNet, options: list[str]) -> Iterator[Chunk]:
 
 def _same_file(first: Path, second: Path) -> bool:
     return first.exists() and second.exists() and first.samefile(second)
-
-
-def _boolean(text: str) -> Any:
-    if text.lower() not in ("true", "false"):
-        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
-    return text.lower() == "true"

@@ -1,6 +1,8 @@
 """The commands that run a Trainer, through LightningCLI."""
 
+import argparse
 import logging
+import re
 import signal
 import sys
 import warnings
@@ -8,7 +10,6 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 import torch
-from jsonargparse import Namespace
 from lightning import LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
@@ -17,34 +18,39 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from pgf_lightning.callbacks import Figures, StreamCheckpoint
 from pgf_lightning.callbacks.reporting import run_dir
-from pgf_lightning.checkpoints import read_checkpoint
-from pgf_lightning.module import ProgressiveNet
-from pgf_lightning.training import check_trainer
+from pgf_lightning.checkpoints.store import read_checkpoint
+from pgf_lightning.model.settings import Settings, values_of
+from pgf_lightning.training.checks import check_trainer
+from pgf_lightning.training.progressive_net import ProgressiveNet
 
 
-def run(command: str, options: list[str]) -> None:
-    _start(_Commands, command, options)
-
-
-def configured_datamodule(options: list[str]) -> Any:
-    """The DataModule that the options of a `test` command describe."""
-    return _start(_Unrun, "test", options).datamodule
-
-
-def _start(cli: type[LightningCLI], command: str, options: list[str]) -> LightningCLI:
-    import_module("pgf_lightning.datamodules")  # So that configs can call them by their short names.
-    # Lightning's banners and tips are about training by gradient.
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
-    logging.getLogger("lightning.fabric.utilities.seed").setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", "LightningCLI's args parameter|.*LeafSpec")
-    warnings.filterwarnings("ignore", category=DeprecationWarning)  # Of what Lightning calls in jsonargparse.
+def run(options: argparse.Namespace, others: list[str]) -> None:
     try:
-        return cli(
+        Command(options.command, ["--help"] if options.help_all else others).execute()
+    except (MisconfigurationException, ModuleNotFoundError) as error:
+        raise ValueError(str(error)) from error
+    except SIGTERMException:
+        sys.exit(128 + signal.SIGTERM)  # Lightning would exit with 0, as if the fit were done.
+
+
+class Command(LightningCLI):
+    """Builds the model, the data and the Trainer for the Trainer's method `name`."""
+
+    def __init__(self, name: str, options: list[str]) -> None:
+        import_module("pgf_lightning.datamodules")  # So that configs can call them by their short names.
+        # Lightning's banners and tips are about training by gradient.
+        logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+        logging.getLogger("lightning.fabric.utilities.seed").setLevel(logging.WARNING)
+        warnings.filterwarnings("ignore", "LightningCLI's args parameter|.*LeafSpec")
+        warnings.filterwarnings("ignore", category=DeprecationWarning)  # Of what Lightning calls in jsonargparse.
+        self.name = name
+        super().__init__(
             ProgressiveNet,
-            args=[command, *options],
+            args=options,
+            run=False,  # Running it, Lightning would let a checkpoint's settings silently override the user's.
             parser_class=_Parser,
-            parser_kwargs={"prog": "pgf"},
-            save_config_callback=_SaveConfig if command == "fit" else None,
+            parser_kwargs={"prog": f"pgf {name}"},
+            save_config_callback=_SaveConfig if name == "fit" else None,
             save_config_kwargs={"save_to_log_dir": False},
             trainer_defaults={
                 "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
@@ -57,49 +63,22 @@ def _start(cli: type[LightningCLI], command: str, options: list[str]) -> Lightni
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
-    except (MisconfigurationException, ModuleNotFoundError) as error:
-        raise ValueError(str(error)) from error
 
-
-class _Parser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise ValueError(message) from ex  # In place of a page of usage.
-
-
-class _SaveConfig(SaveConfigCallback):
-    """Lightning's own would collide with the last run's when W&B is the first logger."""
-
-    def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        folder = run_dir(trainer)
-        folder.mkdir(parents=True, exist_ok=True)
-        self.parser.save(self.config, folder / self.config_filename, skip_none=False, overwrite=True, multifile=False)
-
-
-class _Commands(LightningCLI):
-    @staticmethod
-    def subcommands() -> dict[str, set[str]]:
-        return {name: skipped for name, skipped in LightningCLI.subcommands().items() if name != "predict"}
-
-    @property
-    def _options(self) -> Namespace:
-        return self.config[str(self.config.subcommand)]
-
-    def _parse_ckpt_path(self) -> None:
-        """Lightning would let the checkpoint's settings silently override the user's."""
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        self.method_options = parser.add_method_arguments(Trainer, self.name, skip={*self.subcommands()[self.name]})
 
     def before_instantiate_classes(self) -> None:
-        options = self._options
-        if not options.get("data"):
+        if not self.config.get("data"):
             raise ValueError("there is no data. Pass --config, such as --config cubic")
-        if self.subcommand != "fit" and not options.ckpt_path:
-            raise ValueError(f"{self.subcommand} needs --ckpt_path")
-        loggers = options.trainer.logger
+        if self.name != "fit" and not self.config.ckpt_path:
+            raise ValueError(f"{self.name} needs --ckpt_path")
+        loggers, root = self.config.trainer.logger, self.config.trainer.default_root_dir
         for logger in loggers if isinstance(loggers, list) else []:
-            if logger.get("init_args.save_dir") == "." and options.trainer.default_root_dir:
-                logger.init_args.save_dir = options.trainer.default_root_dir
+            if logger.get("init_args.save_dir") == "." and root:
+                logger.init_args.save_dir = root
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        options = self._get(self.config_init, "trainer")
+        options = self.config_init.trainer
         given = options.callbacks if isinstance(options.callbacks, list) else [options.callbacks]
         callbacks = [callback for callback in given if callback]
         if options.enable_checkpointing is not False and not any(isinstance(c, StreamCheckpoint) for c in callbacks):
@@ -109,23 +88,29 @@ class _Commands(LightningCLI):
     def after_instantiate_classes(self) -> None:
         """A checkpoint brings its own settings. Those that the user changed are honoured or refused."""
         check_trainer(self.trainer)  # Before Lightning starts a process for each device.
-        if path := self._options.ckpt_path:
+        if path := self.config.ckpt_path:
             read_checkpoint(path)
-            defaults, learner = ProgressiveNet().hparams, self.model.learner
-            changed = {name: value for name, value in self.model.hparams.items() if value != defaults[name]}
-            if self._options.model.likelihood is not None:
-                changed["likelihood"] = learner.likelihood
-            self.model = ProgressiveNet.load_from_checkpoint(path, "cpu", network=learner.module, **changed)
+            defaults, given = values_of(Settings()), values_of(self.model.learner.settings)
+            changed = {name: value for name, value in given.items() if self.config.model[name] != defaults[name]}
+            self.model = ProgressiveNet.load_from_checkpoint(path, "cpu", **changed)
 
-    def _run_subcommand(self, subcommand: str) -> None:
+    def execute(self) -> None:
+        trainer, options = self.trainer, {name: self.config_init[name] for name in self.method_options}
         try:
-            super()._run_subcommand(subcommand)
-        except SIGTERMException:
-            sys.exit(128 + signal.SIGTERM)  # Lightning would exit with 0, as if the fit were done.
+            getattr(trainer, self.name)(self.model, datamodule=self.datamodule, **options)
+            if self.name == "fit":
+                self._score()
         finally:
-            self._finish()
+            for callback in trainer.callbacks:  # type: ignore[attr-defined]
+                if isinstance(callback, StreamCheckpoint) and callback.path:
+                    print(f"Checkpoint: {callback.path}")
+                if isinstance(callback, Figures) and callback.folder:
+                    print(f"Figures:    {callback.folder}")
+            for logger in trainer.loggers:
+                if isinstance(logger, WandbLogger):
+                    logger.experiment.finish()
 
-    def after_fit(self) -> None:
+    def _score(self) -> None:
         splits = getattr(self.datamodule, "splits", None)
         if splits and splits.test.size:
             self.trainer.test(self.model, datamodule=self.datamodule)
@@ -134,17 +119,20 @@ class _Commands(LightningCLI):
                 if name.startswith(("stream_total/", "val/")):
                     print(f"{name}: {value.item():.5g}")
 
-    def _finish(self) -> None:
-        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
-            if isinstance(callback, StreamCheckpoint) and callback.path:
-                print(f"Checkpoint: {callback.path}")
-            if isinstance(callback, Figures) and callback.folder:
-                print(f"Figures:    {callback.folder}")
-        for logger in self.trainer.loggers:
-            if isinstance(logger, WandbLogger):
-                logger.experiment.finish()
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        """One line, in place of a page of usage and of each type that a misspelt choice failed to be."""
+        choice = re.search(
+            r'key "(\S+)":.*?Expected a (?:typing\.)?Literal\[(.*?)\].*Got value: (\S+)', message, re.DOTALL
+        )
+        raise ValueError("{} must be one of {}, not {!r}".format(*choice.groups()) if choice else message) from ex
 
 
-class _Unrun(_Commands):
-    def _run_subcommand(self, subcommand: str) -> None:
-        pass
+class _SaveConfig(SaveConfigCallback):
+    """Lightning's own would collide with the last run's when W&B is the first logger."""
+
+    def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        folder = run_dir(trainer)
+        folder.mkdir(parents=True, exist_ok=True)
+        self.parser.save(self.config, folder / self.config_filename, skip_none=False, overwrite=True, multifile=False)

@@ -39,7 +39,7 @@ class Belief(Protocol):
         `base` is diagonal or of this belief's kind, and 0 < share < 1.
         """
 
-    def settle(self) -> Self:
+    def flush(self) -> Self:
         """Apply any updates that have been gathered."""
 
 
@@ -50,15 +50,6 @@ class Projection(NamedTuple):
     covariance: Tensor  # (M, k, k)
     root: Tensor  # (M, k, k)
     gain: Tensor  # (M, k, D)
-
-
-def matrix_root(covariance: Tensor) -> Tensor:
-    """An L with L Lᵀ = covariance, for a batch of matrices that may be singular."""
-    root, failed = torch.linalg.cholesky_ex(covariance)
-    if not failed.any():
-        return root
-    values, vectors = torch.linalg.eigh(covariance)
-    return root.where(failed[..., None, None] == 0, vectors * values.clamp(min=0).sqrt().unsqueeze(-2))
 
 
 def project(center: Tensor, covariance: Tensor, cross_covariance: Tensor) -> Projection:
@@ -76,8 +67,3 @@ def project(center: Tensor, covariance: Tensor, cross_covariance: Tensor) -> Pro
     whitener, sound = vectors * torch.where(alive, values.rsqrt(), 0)[:, None], failed[:, None, None] == 0
     root, gain = root.where(sound, whitener * values[:, None]), gain.where(sound, whitener.mT @ cross_covariance)
     return Projection(center, covariance, root, gain)
-
-
-def diagonal(matrices: Tensor) -> Tensor:
-    """A view of the diagonals of a batch."""
-    return matrices.diagonal(0, -2, -1)

@@ -1,36 +1,29 @@
-"""Taking members out of a state, and putting them together again.
-
-Tensors and plain tuples hold one item for each member. Records and lists are gone through, and all else is shared.
-"""
+"""Taking members out of a record, and putting them together again."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 _Record = TypeVar("_Record")
 
 
 def take_members(record: _Record, members: range) -> _Record:
-    value: Any = record
-    if isinstance(value, Tensor) or type(value) is tuple:
-        return value[members.start : members.stop]  # type: ignore[return-value]
-    if isinstance(value, tuple | list):
-        return _rebuilt(value, [take_members(part, members) for part in value])
-    return record
+    part = slice(members.start, members.stop)
+    return tree_map(lambda leaf: leaf[part] if _by_member(leaf) else leaf, record, is_leaf=_by_member)
 
 
 def join_members(records: Sequence[_Record]) -> _Record:
-    values: Any = records
-    if len(values) > 1 and isinstance(values[0], Tensor):
-        return torch.cat(values)  # type: ignore[return-value]
-    if type(values[0]) is tuple:
-        return tuple(item for value in values for item in value)  # type: ignore[return-value]
-    if isinstance(values[0], tuple | list):
-        return _rebuilt(values[0], [join_members(parts) for parts in zip(*values, strict=True)])
-    return records[0]
+    def join(*leaves: Any) -> Any:
+        if len(leaves) == 1 or not _by_member(leaves[0]):
+            return leaves[0]
+        return torch.cat(leaves) if isinstance(leaves[0], Tensor) else sum(leaves, ())
+
+    return tree_map(join, *records, is_leaf=_by_member)
 
 
-def _rebuilt(like: Any, parts: list[Any]) -> Any:
-    return parts if isinstance(like, list) else type(like)(*parts)
+def _by_member(value: object) -> bool:
+    """Tensors and plain tuples hold one item for each member. All other leaves are shared."""
+    return isinstance(value, Tensor) or type(value) is tuple

@@ -10,18 +10,21 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.belief import Belief, Projection, matrix_root, project
+from pgf_lightning.distributions.outputs import NUM_NODES, GaussianOutputs, Outputs, SampledOutputs
+from pgf_lightning.filter.belief import Belief, Projection, project
 from pgf_lightning.filter.covariances import FullBelief
-from pgf_lightning.filter.outputs import NUM_NODES, GaussianOutputs, Outputs, SampledOutputs
-from pgf_lightning.filter.samples import random_samples
+from pgf_lightning.linalg import matrix_root, random_samples
 from pgf_lightning.networks import MLP, Network
 
-Predictor = Callable[[Tensor], Outputs]
+OutputsOf = Callable[[Tensor], Outputs]
 """Maps inputs (n, ...) to the belief about their outputs, as M n rows: the first member's, then the second's."""
 
 
 class Subspace(ABC):
-    """Shapes: x is one row (1, ...), z is (M, k, N) for N samples, and outputs are (M, N, K)."""
+    """The k numbers z through which the weights of `network` reach one row's likelihood.
+
+    Shapes: x is one row (1, ...), z is (M, k, N) for N samples, and outputs are (M, N, K).
+    """
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -44,14 +47,14 @@ class Subspace(ABC):
         evaluate = self.network.evaluator(weights)
         return lambda x: evaluate(x).double().unflatten(0, (len(mean), -1))
 
-    def predictor(self, belief: Belief) -> Predictor:
+    def predictor(self, belief: Belief) -> OutputsOf:
         """Push one fixed set of weight samples through the network."""
-        functions = self._typical_functions(belief)
+        functions = self._fixed_functions(belief)
         return lambda x: SampledOutputs(functions(x).transpose(0, 1).flatten(1, 2))
 
     def joint(self, belief: Belief, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mean (M, n K) and covariance (M, n K, n K) of all outputs on rows x."""
-        samples = self._typical_functions(belief)(x).flatten(2)
+        samples = self._fixed_functions(belief)(x).flatten(2)
         deviations = samples - samples.mean(1, keepdim=True)
         return samples.mean(1), deviations.mT @ deviations / samples.shape[1]
 
@@ -64,13 +67,13 @@ class Subspace(ABC):
     def values_per_function(self) -> int:
         return self.network.width
 
-    def _typical_functions(self, belief: Belief) -> Callable[[Tensor], Tensor]:
+    def _fixed_functions(self, belief: Belief) -> Callable[[Tensor], Tensor]:
         half = belief.color(_prediction_samples(self.network.num_weights, belief.mean.device))
         return self.functions(belief.mean, torch.cat([half, -half], 2))
 
 
 class WeightSpace(Subspace):
-    """z = θ: Algorithm 1 to the letter, with the network as a black box."""
+    """z is all the weights: the paper's Algorithm 1 to the letter, with the network as a black box."""
 
     @property
     def dimension(self) -> int:
@@ -86,9 +89,14 @@ class WeightSpace(Subspace):
 
 
 class ActivationSpace(Subspace):
-    """z = the first layer's pre-activations and all later weights: the same posterior, from fewer samples."""
+    """z is an `MLP`'s first pre-activations and later weights: `WeightSpace`'s posterior, from fewer samples."""
 
     network: MLP
+
+    def __init__(self, network: MLP) -> None:
+        if not isinstance(network, MLP) or network.skip:
+            raise ValueError("ActivationSpace needs an MLP without a skip path")
+        super().__init__(network)
 
     @property
     def dimension(self) -> int:
@@ -116,7 +124,7 @@ class ActivationSpace(Subspace):
 
 
 class OutputSpace(Subspace):
-    """z = f(m) + J (θ − m): the outputs of the network linearised at the mean."""
+    """z is the outputs of the network, linearised at the mean m: f(m) + J (θ − m)."""
 
     @property
     def dimension(self) -> int:
@@ -141,7 +149,7 @@ class OutputSpace(Subspace):
 
         return evaluate
 
-    def predictor(self, belief: Belief) -> Predictor:
+    def predictor(self, belief: Belief) -> OutputsOf:
         def predict(x: Tensor) -> GaussianOutputs:
             outputs, jacobian = self.network.linearize(belief.mean, x)
             shape = len(outputs) * len(x), self.dimension, self.network.num_weights

@@ -1,131 +1,101 @@
-"""One row's update: project, learn the noise, progress, lift."""
+"""One row's update: project, assess the innovation, progress, lift."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter import guards
-from pgf_lightning.filter.belief import Belief, Projection, diagonal
-from pgf_lightning.filter.covariances import Structure
-from pgf_lightning.filter.judging import Replay, Verdict, judge
+from pgf_lightning.distributions.outputs import GaussianOutputs, SampledOutputs
+from pgf_lightning.filter.belief import Belief, Projection
+from pgf_lightning.filter.config import Filter
+from pgf_lightning.filter.drift import follow_shifts, predict_step
+from pgf_lightning.filter.innovation import Innovation, Replay, assess
 from pgf_lightning.filter.kalman import kalman_update
-from pgf_lightning.filter.outputs import GaussianOutputs, SampledOutputs
-from pgf_lightning.filter.progression import Cloud, Progress, StepRule, progress
-from pgf_lightning.filter.records import FilterState, UpdateInfo
-from pgf_lightning.filter.samples import SampleSet, reorient
-from pgf_lightning.filter.subspaces import OutputSpace, Subspace
-from pgf_lightning.likelihoods import Likelihood, LocationLikelihood, Summary, Units
+from pgf_lightning.filter.progression import Progress, Samples, progress
+from pgf_lightning.filter.sampling.sample_set import reorient
+from pgf_lightning.filter.state import FilterState, StepInfo
+from pgf_lightning.filter.subspaces import OutputSpace
+from pgf_lightning.likelihoods import LocationLikelihood, Summary, Units
+from pgf_lightning.linalg import diagonal
 
-_Step = tuple[Belief, Summary, list[Verdict], tuple[Progress, ...]]
-
-
-@dataclass(frozen=True)
-class Filter:
-    """Everything about the filter that stays fixed from row to row."""
-
-    subspace: Subspace
-    structure: Structure
-    likelihood: Likelihood
-    samples: SampleSet | None  # None where the update has a closed form.
-    rule: StepRule = StepRule()  # noqa: RUF009 (immutable)
-    learns_noise: bool = True
-    process_noise: float = 0.0
-    forgetting: float = 0.0
-    seed: int = 0
-
-    @property
-    def is_quick(self) -> bool:
-        """Whether a member's row takes milliseconds at most."""
-        dimension, samples = self.subspace.dimension, self.samples.size // 2 if self.samples else 0
-        return (self.structure.num_values + samples * dimension) * dimension < 2e8
-
-    def update(
-        self, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None = None
-    ) -> tuple[FilterState, UpdateInfo]:
-        """Absorb one row: scaled inputs x (1, ...) and raw targets y (1, T)."""
-        step = self._progress if self.samples else self._solve
-        belief, forecast, verdicts, steps = step(state, x, y, units, replay)
-        noise, _, _, gated, surprising = zip(*verdicts, strict=True)
-        info = UpdateInfo(forecast, y, units, state.noise, steps, any(gated), replay is not None)
-        after = FilterState(belief, state.prior, noise, (0,) * len(noise), state.updates + 1)
-        if any(surprising):
-            after = guards.follow_shifts(state, after, verdicts, self.subspace.network, units.spread, self.learns_noise)
-        return after if replay else self._drift(after), info
-
-    def _progress(self, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None) -> _Step:
-        assert self.samples
-        linearised = isinstance(self.subspace, OutputSpace)
-        belief = state.belief if linearised else state.belief.settle()
-        projection = self.subspace.project(belief, x)
-        draw = _Sampler(self.subspace, projection, x, self.samples, self.seed * 211 + state.updates)
-        cloud = draw.first()
-        forecast = self.likelihood.summarize(
-            GaussianOutputs(projection.center, projection.covariance)
-            if linearised
-            else SampledOutputs(cloud.outputs.transpose(0, 1))
-        )
-        verdicts = self._judge(state, forecast, y, units, replay)
-        trained = units.with_noise([[level.typical for level in verdict.noise] for verdict in verdicts])
-        log_likelihood = partial(self.likelihood.log_prob, y=y[0], units=trained)
-        powers = [verdict.power for verdict in verdicts]
-        shift, change, steps = progress(cloud, draw, log_likelihood, self.samples, self.rule, powers)
-        return belief.lift(projection.gain, shift, change), forecast, verdicts, steps
-
-    def _solve(self, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None) -> _Step:
-        assert isinstance(self.subspace, OutputSpace)
-        outputs, covariance, cross_covariance = self.subspace.moments(state.belief, x)
-        forecast = outputs, diagonal(covariance)
-        verdicts = self._judge(state, forecast, y, units, replay)
-        numbers = [
-            (residuals, [level.typical * unit**2 / power for level, unit in zip(levels, units.spread, strict=True)])
-            for levels, residuals, power, _, _ in verdicts
-        ]
-        belief = kalman_update(state.belief, covariance, cross_covariance, *outputs.new_tensor(numbers).chunk(2, 1))
-        return belief, forecast, verdicts, tuple([Progress((verdict.power,), 1.0, False) for verdict in verdicts])
-
-    def _judge(
-        self, state: FilterState, forecast: Summary, y: Tensor, units: Units, replay: Replay | None
-    ) -> list[Verdict]:
-        if not isinstance(self.likelihood, LocationLikelihood):
-            return [Verdict(noise, (), replay.power if replay else 1.0) for noise in state.noise]
-        log_evidence = self.likelihood.log_evidence if self.learns_noise else None
-        rows = 1 if self.process_noise or self.forgetting else state.updates + 1
-        members = zip(state.noise, (units.standardize(y) - forecast[0]).tolist(), forecast[1].tolist(), strict=True)
-        return [judge(*member, units.spread, log_evidence, rows, replay) for member in members]
-
-    def forget(self, state: FilterState, base: Belief | None, share: float) -> FilterState:
-        """Forget a share of what has been learnt since `base`, or since the prior. Replay and drift both do."""
-        if share >= 1:
-            return state._replace(belief=base.settle() if base else self.structure.start(state.prior))
-        return state._replace(belief=state.belief.forget(base or state.prior, share))
-
-    def _drift(self, state: FilterState) -> FilterState:
-        """Let time pass until the next row."""
-        if self.process_noise:
-            state = state._replace(belief=state.belief.widen(self.process_noise))
-        if self.forgetting:
-            interval = min(max(round(0.1 / self.forgetting), 1), 50)  # It costs O(D³), so save it up.
-            if state.updates % interval == 0:
-                return self.forget(state, None, 1 - (1 - self.forgetting) ** interval)
-        return state
+_Result = tuple[Belief, Summary, list[Innovation], tuple[Progress, ...]]
 
 
-class _Sampler:
-    """Draws one row's clouds. Their orientations depend on `turn` alone, so a resumed run is identical."""
+def update(
+    config: Filter, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None = None
+) -> tuple[FilterState, StepInfo]:
+    """Absorb one checked row: the network's inputs x (1, ...), and targets y (1, T) in the data's units."""
+    method = _in_closed_form if config.has_closed_form else _by_progression
+    belief, forecast, innovations, steps = method(config, state, x, y, units, replay)
+    _, noise, _, gated, surprising = zip(*innovations, strict=True)
+    info = StepInfo(forecast, y, units, state.noise, steps, any(gated), replay is not None)
+    after = FilterState(belief, state.prior, noise, (0,) * len(noise), state.updates + 1)
+    if any(surprising):
+        after = follow_shifts(config, state, after, innovations, units.target_std)
+    return after if replay else predict_step(config, after), info
 
-    def __init__(self, subspace: Subspace, projection: Projection, x: Tensor, samples: SampleSet, turn: int) -> None:
-        self.evaluate, self.samples, self.turn = partial(subspace.evaluate, x=x), samples, turn
+
+def _by_progression(
+    config: Filter, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None
+) -> _Result:
+    linearised = isinstance(config.subspace, OutputSpace)
+    belief = state.belief if linearised else state.belief.flush()
+    projection = config.subspace.project(belief, x)
+    draw = _Draws(config, projection, x, state.updates)
+    samples = draw.first()
+    forecast = config.likelihood.summarize(
+        GaussianOutputs(projection.center, projection.covariance)
+        if linearised
+        else SampledOutputs(samples.outputs.transpose(0, 1))
+    )
+    innovations = _innovations(config, state, forecast, y, units, replay)
+    units = units.with_noise([[level.median for level in innovation.noise] for innovation in innovations])
+    log_likelihood = partial(config.likelihood.log_prob, y=y[0], units=units)
+    powers = [innovation.power for innovation in innovations]
+    shift, change, steps = progress(
+        samples, draw, log_likelihood, config.samples, config.step_rule, config.max_steps_per_row, powers
+    )
+    return belief.lift(projection.gain, shift, change), forecast, innovations, steps
+
+
+def _in_closed_form(
+    config: Filter, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None
+) -> _Result:
+    assert isinstance(config.subspace, OutputSpace)
+    outputs, covariance, cross_covariance = config.subspace.moments(state.belief, x)
+    forecast = outputs, diagonal(covariance)
+    innovations = _innovations(config, state, forecast, y, units, replay)
+    numbers = [
+        (residuals, [level.median * std**2 / power for level, std in zip(noise, units.target_std, strict=True)])
+        for residuals, noise, power, _, _ in innovations
+    ]
+    belief = kalman_update(state.belief, covariance, cross_covariance, *outputs.new_tensor(numbers).chunk(2, 1))
+    return belief, forecast, innovations, tuple([Progress((each.power,), 1.0, False) for each in innovations])
+
+
+def _innovations(
+    config: Filter, state: FilterState, forecast: Summary, y: Tensor, units: Units, replay: Replay | None
+) -> list[Innovation]:
+    if not isinstance(config.likelihood, LocationLikelihood):
+        return [Innovation((), noise, replay.power if replay else 1.0) for noise in state.noise]
+    rows = 1 if config.drifts else state.updates + 1
+    members = zip(state.noise, (units.standardize(y) - forecast[0]).tolist(), forecast[1].tolist(), strict=True)
+    return [assess(config, *member, units.target_std, rows, replay) for member in members]
+
+
+class _Draws:
+    """One row's samples. Their orientations depend on the seed and the count alone, so a resumed run is identical."""
+
+    def __init__(self, config: Filter, projection: Projection, x: Tensor, updates: int) -> None:
+        self.outputs = partial(config.samples.outputs, partial(config.subspace.evaluate, x=x))
         self.center, self.root = projection.center[..., None], projection.root
+        self.turn = config.seed * 211 + updates  # Primes here and below keep seeds, rows and steps apart.
 
-    def first(self) -> Cloud:
+    def first(self) -> Samples:
         factor = reorient(torch.ones_like(self.center[..., 0]).diag_embed(), self.turn)
-        outputs = self.samples.outputs(self.evaluate, self.center, reorient(self.root, self.turn))
-        return Cloud(torch.zeros_like(self.center), factor, outputs)
+        return Samples(torch.zeros_like(self.center), factor, self.outputs(self.center, reorient(self.root, self.turn)))
 
-    def __call__(self, shift: Tensor, factor: Tensor) -> Cloud:
+    def __call__(self, shift: Tensor, factor: Tensor) -> Samples:
         self.turn += 389
         factor = reorient(factor, self.turn)
-        center = self.center.baddbmm(self.root, shift)
-        return Cloud(shift, factor, self.samples.outputs(self.evaluate, center, self.root.bmm(factor)))
+        return Samples(shift, factor, self.outputs(self.center.baddbmm(self.root, shift), self.root.bmm(factor)))

@@ -1,10 +1,13 @@
 """log p(y | outputs), and the predictive distribution that goes with each."""
 
+from typing import Literal
+
 from pgf_lightning.likelihoods.base import Likelihood, LocationLikelihood, Summary, Units
 from pgf_lightning.likelihoods.continuous import Gaussian, Heteroscedastic, StudentT
 from pgf_lightning.likelihoods.discrete import Bernoulli, Categorical, Poisson
 
-LIKELIHOODS: dict[str, type[Likelihood]] = {
+LikelihoodName = Literal["gaussian", "bernoulli", "categorical", "student_t", "poisson", "heteroscedastic"]
+LIKELIHOODS: dict[LikelihoodName, type[Likelihood]] = {
     "gaussian": Gaussian,
     "bernoulli": Bernoulli,
     "categorical": Categorical,
@@ -20,6 +23,7 @@ __all__ = [
     "Gaussian",
     "Heteroscedastic",
     "Likelihood",
+    "LikelihoodName",
     "LocationLikelihood",
     "Poisson",
     "StudentT",

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from pgf_lightning.filter.outputs import Outputs
-from pgf_lightning.predictions import MixturePrediction, Prediction
+from pgf_lightning.distributions import Prediction
+from pgf_lightning.distributions.mixture import MixturePrediction
+from pgf_lightning.distributions.outputs import Outputs
 
 Summary = tuple[Tensor, ...]
 """The few numbers that a prediction keeps for each row. Summaries of chunks concatenate along dim 0."""
@@ -20,26 +21,37 @@ class Units(NamedTuple):
 
     offset: Tensor
     scale: Tensor
-    spread: tuple[float, ...]  # The targets' spread in the network's units: 1 if they are standardised.
+    target_std: tuple[float, ...]  # In the network's units: 1 if the targets are standardised.
     noise: Tensor  # The noise variance in the network's units.
 
     def standardize(self, y: Tensor) -> Tensor:
         return (y - self.offset).div_(self.scale)
 
     def with_noise(self, members: Sequence[Sequence[float]]) -> "Units":
-        """Take each member's variances, relative to the spread. The noise becomes (M, 1, T)."""
+        """Take each member's variances, as shares of the targets' variance. The noise becomes (M, 1, T)."""
         if not members[0]:
             return self
-        noise = [[[v * unit**2 for v, unit in zip(variances, self.spread, strict=True)]] for variances in members]
-        return Units(self.offset, self.scale, self.spread, self.scale.new_tensor(noise))
+        noise = [[[v * std**2 for v, std in zip(shares, self.target_std, strict=True)]] for shares in members]
+        return Units(self.offset, self.scale, self.target_std, self.scale.new_tensor(noise))
 
 
 class Likelihood:
-    """Subclass this and write `distribution` for a likelihood of your own."""
+    """How targets arise from the network's K outputs. For one of your own, subclass it and write `distribution`.
+
+    Attributes:
+        outputs_per_target: How many outputs each target needs.
+        standardizes_targets: Whether `distribution` describes targets scaled to mean 0 and standard deviation 1.
+
+    Examples:
+        >>> class WaitingTime(Likelihood):
+        ...     def distribution(self, outputs):
+        ...         return torch.distributions.Exponential(rate=torch.exp(-outputs))
+    """
 
     outputs_per_target = 1
     classifies = False
-    standardizes_targets = False  # If true, `distribution` describes targets of mean 0 and spread 1.
+    standardizes_targets = False
+    has_noise_level = False  # Whether each target has one noise variance, which is known or learnt.
 
     def distribution(self, outputs: Tensor) -> Distribution:
         """The distribution of the targets, of batch shape (..., T), given network outputs (..., K)."""
@@ -56,9 +68,9 @@ class Likelihood:
     def check(self, y: Tensor, num_outputs: int | None) -> None:
         """Raise a ValueError if y (n, T) holds impossible targets. K is None while it can still grow."""
 
-    def offset_and_scale(self, center: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+    def offset_and_scale(self, center: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
         """The network's units, given the targets' statistics."""
-        return (center, spread) if self.standardizes_targets else (torch.zeros_like(center), torch.ones_like(center))
+        return (center, std) if self.standardizes_targets else (torch.zeros_like(center), torch.ones_like(center))
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
         """log p(y | outputs) up to a constant, as (M, N), for outputs (M, N, K) and one row's raw targets (T,)."""
@@ -89,7 +101,7 @@ class LocationLikelihood(Likelihood):
     """y = output + noise. The summary starts with that output's mean and variance, each (n, T)."""
 
     standardizes_targets = True
-    has_noise_level = True  # One level for each target, which is known or learnt.
+    has_noise_level = True
 
     def log_evidence(self, residual: float, output_variance: float, noise_variance: float) -> float:
         """log p(residual) up to a constant, with the output integrated out."""
@@ -97,7 +109,7 @@ class LocationLikelihood(Likelihood):
         return -0.5 * (math.log(variance) + residual * residual / variance)
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
-        return units.offset + units.scale * outputs[..., : len(units.spread)]
+        return units.offset + units.scale * outputs[..., : len(units.target_std)]
 
     def latent(self, units: Units) -> tuple[Tensor, Tensor]:
         return units.offset, units.scale

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.outputs import Outputs
+from pgf_lightning.distributions.continuous import GaussianPrediction, StudentTPrediction
+from pgf_lightning.distributions.outputs import Outputs
 from pgf_lightning.likelihoods.base import LocationLikelihood, Summary, Units
-from pgf_lightning.predictions import GaussianPrediction, StudentTPrediction
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pgf_lightning.filter.outputs import Outputs, SampledOutputs
+from pgf_lightning._utils.rows import refuse_values
+from pgf_lightning.distributions.discrete import BernoulliPrediction, CategoricalPrediction, CountPrediction
+from pgf_lightning.distributions.outputs import Outputs, SampledOutputs
 from pgf_lightning.likelihoods.base import Likelihood, Summary, Units
-from pgf_lightning.predictions import BernoulliPrediction, CategoricalPrediction, CountPrediction
-from pgf_lightning.rows import refuse_values
 
 _MAX_LOG_RATE = 50.0  # Keeps far extrapolations finite.
 
@@ -87,7 +87,7 @@ class Poisson(Likelihood):
     def check(self, y: Tensor, num_outputs: int | None) -> None:
         refuse_values(y, (y < 0) | (y != y.round()), "y", "counts must be whole numbers from 0")
 
-    def offset_and_scale(self, center: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+    def offset_and_scale(self, center: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
         return torch.zeros_like(center), torch.where(center > 0, center, 1.0)
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:

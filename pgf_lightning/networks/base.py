@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from torch import Tensor
+from torch import Size, Tensor
 
 
 class Network(Protocol):
     """A function of D weights with K outputs."""
 
+    input_shape: Size  # Of one row.
     num_weights: int
     num_outputs: int
     width: int  # The most values that one layer holds for one row. It sets the size of chunks.

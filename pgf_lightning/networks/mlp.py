@@ -6,7 +6,7 @@ The flat weights hold one matrix (units, inputs + 1) for each layer, row by row,
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +19,8 @@ class Activation(NamedTuple):
     backward: Callable[[Tensor, Tensor], Tensor]  # (gradient, pre-activation) -> gradient
 
 
-ACTIVATIONS = {
+ActivationName = Literal["relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "tanh", "sigmoid"]
+ACTIVATIONS: dict[ActivationName, Activation] = {
     "relu": Activation(torch.relu, torch.relu_, lambda g, a: g * (a > 0)),
     "leaky_relu": Activation(functional.leaky_relu, functional.leaky_relu_, lambda g, a: g.where(a > 0, 0.01 * g)),
     "elu": Activation(functional.elu, functional.elu_, lambda g, a: g * a.clamp(max=0).exp()),
@@ -34,11 +35,24 @@ ACTIVATIONS = {
 class MLP:
     """Dense layers with a linear output. Without hidden layers it is a linear model.
 
-    With `skip`, the last layer also sees the inputs, after its hidden units. That makes linear trends cheap.
+    Args:
+        num_inputs: The width of a row.
+        hidden: The units in each hidden layer.
+        num_outputs: K.
+        activation: Of the hidden layers.
+        skip: Whether the last layer also sees the inputs, which makes linear trends cheap. For `OutputSpace`.
+
+    Attributes:
+        num_weights: D, the length of the flat vector of weights.
     """
 
     def __init__(
-        self, num_inputs: int, hidden: Sequence[int], num_outputs: int, activation: str, skip: bool = False
+        self,
+        num_inputs: int,
+        hidden: Sequence[int],
+        num_outputs: int,
+        activation: ActivationName = "relu",
+        skip: bool = False,
     ) -> None:
         self.shapes = [(units, inputs + 1) for inputs, units in pairwise([num_inputs, *hidden, num_outputs])]
         self.skip = skip and bool(hidden)
@@ -46,7 +60,7 @@ class MLP:
             self.shapes[-1] = (num_outputs, hidden[-1] + num_inputs + 1)
         self.layer_sizes = [units * fan_in for units, fan_in in self.shapes]
         self.num_weights = sum(self.layer_sizes)
-        self.num_outputs = num_outputs
+        self.input_shape, self.num_outputs = torch.Size([num_inputs]), num_outputs
         self.width = max([*hidden, num_outputs])
         self.activation = ACTIVATIONS[activation]
 

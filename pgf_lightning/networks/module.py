@@ -30,16 +30,26 @@ def check_module(module: nn.Module) -> None:
 
 
 class ModuleNetwork:
-    """Runs the module in its own precision, and never changes it."""
+    """Any module as a function of its flat weights. It runs in its own precision, and is never changed.
+
+    Args:
+        module: Maps rows (n, ...) to outputs (n, K). Its parameters with `requires_grad` are the weights.
+        example: One row of inputs, (1, ...).
+
+    Attributes:
+        weights: The module's current weights, (D,).
+
+    Raises:
+        ValueError: If the module fails on the example, or gives random outputs.
+    """
 
     def __init__(self, module: nn.Module, example: Tensor) -> None:
-        """`example` is one row of inputs, (1, ...)."""
         self.module = module
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self.sizes = [parameter.numel() for parameter in self.parameters.values()]
         self.num_weights = sum(self.sizes)
         self.weights = torch.cat([p.detach().flatten() for p in self.parameters.values()])
-        self._example = example
+        self._example, self.input_shape = example, example.shape[1:]
         self.num_outputs, self.width = self._probe()
         last_name = next(reversed(self.parameters))
         self._ends_in_bias = last_name.endswith("bias") and self.sizes[-1] == self.num_outputs

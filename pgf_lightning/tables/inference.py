@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from pgf_lightning.tables.chunks import Chunk, key, listed, name_key
-from pgf_lightning.tables.schema import Column, Schema, category_key, settle, usual_decimal
+from pgf_lightning.tables.schema import Column, Schema, category_key, resolve_spelling, usual_decimal
 from pgf_lightning.tables.spelling import Spelling
 
 MAX_CLASSES = 100
 _MAX_CATEGORIES = 30  # Rarer ones share one feature. Each costs as many weights as there are units.
 _SAMPLE_ROWS = 20_000
-_JUDGED_CELLS = 2_000
+_VOTING_CELLS = 2_000
 _IDENTIFIER = re.compile(r"(.*[ _])?(id|index|idx)|no\.?|nr\.?|#|row|unnamed: \d+")
 _MEASUREMENT = re.compile(r"[+-]?\d[\d.,]* ?[^\d\s.,].{0,7}")
 
@@ -92,7 +92,7 @@ def infer_schema(sample: Chunk, hints: Hints, given: Spelling, delimiter: str | 
     if len(set(targets) - ignored) != len(targets):
         raise ValueError("a target is named twice, or is also ignored")
     typed = [index for index in filled if kinds[index] in ("number", "date")]
-    spelling = settle(given, sample, typed, Spelling(usual_decimal(delimiter)))
+    spelling = resolve_spelling(given, sample, typed, Spelling(usual_decimal(delimiter)))
 
     inputs, left_out = [], {sample.names[index]: "ignored" for index in sorted(ignored)}
     for index in (index for index in kinds if index not in targets):
@@ -129,7 +129,7 @@ def _kind(sample: Chunk, index: int, spelling: Spelling) -> str:
     cells = sample.columns[index]
     if cells.dtype != object:
         return "empty" if pd.isna(cells).all() else "date" if cells.dtype.kind == "M" else "number"
-    codes, distinct = spelling.categories(cells[:: len(cells) // _JUDGED_CELLS + 1])
+    codes, distinct = spelling.categories(cells[:: len(cells) // _VOTING_CELLS + 1])
     if not distinct:
         codes, distinct = spelling.categories(cells)
     votes: Counter[str | None] = Counter()

@@ -84,7 +84,7 @@ def ends_in_totals(rows: list[Record], width: int) -> bool:
 def _is_sum(cells: np.ndarray) -> bool:
     chunk = Chunk([""], [cells], np.arange(len(cells)))
     try:
-        values = np.nan_to_num(_SPELLING.settled_by(chunk, [0], Spelling(".")).read(chunk, 0, "number"))
+        values = np.nan_to_num(_SPELLING.resolved_by(chunk, [0], Spelling(".")).read(chunk, 0, "number"))
     except ValueError:
         return False
     return abs(values[-1]) > 2 * np.abs(values[:-1]).max() and abs(values[:-1].sum() / values[-1] - 1) < 1e-3

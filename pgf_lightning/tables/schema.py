@@ -4,7 +4,7 @@ A schema holds plain values only, so that a checkpoint can store it.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,14 +64,6 @@ class Schema:
         """The last feature marks surprises: a cell that is missing or unseen, in a column where none was."""
         return sum(len(column.fill) + column.flagged for column in self.inputs) + self.marks_surprises
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Schema":
-        columns = {part: [Column(**column) for column in stored[part]] for part in ("inputs", "targets")}
-        return cls(**{**stored, **columns, "spelling": Spelling(**stored["spelling"])})
-
     def describe(self) -> str:
         rows = [
             *((column.name, f"target: {column.describe()}") for column in self.targets),
@@ -101,7 +93,7 @@ class Encoder:
         self._spelling: Spelling | None = None
 
     def look_at(self, sample: Chunk, delimiter: str | None = None) -> "Encoder":
-        """Settle the spelling. Where the sample leaves it open, the training table's holds if it is alike."""
+        """Work out the spelling. Where the sample leaves it open, the training table's holds if it is alike."""
         schema = self.schema
         usual = (
             schema.spelling
@@ -110,7 +102,7 @@ class Encoder:
         )
         typed = {name_key(column.name) for column in (*schema.inputs, *schema.targets) if column.kind != "category"}
         indices = [index for index, name in enumerate(self.names(sample)) if name_key(name) in typed]
-        self._spelling = settle(self._given, sample, indices, usual)
+        self._spelling = resolve_spelling(self._given, sample, indices, usual)
         return self
 
     def inputs(self, chunk: Chunk) -> np.ndarray:
@@ -170,10 +162,10 @@ def usual_decimal(delimiter: str | None) -> str | None:
     return None if delimiter == ";" else "."
 
 
-def settle(given: Spelling, sample: Chunk, columns: Sequence[int], usual: Spelling) -> Spelling:
+def resolve_spelling(given: Spelling, sample: Chunk, columns: Sequence[int], usual: Spelling) -> Spelling:
     """A decimal point is taken on trust only where no number has a comma: 3,750 needs proof or an option."""
-    proven = given.settled_by(sample, columns, replace(usual, decimal=None))
+    proven = given.resolved_by(sample, columns, replace(usual, decimal=None))
     texts = (sample.columns[index] for index in columns if sample.columns[index].dtype == object)
     if proven.decimal or (usual.decimal == "." and any("," in str(cell) for cells in texts for cell in cells)):
         return proven
-    return given.settled_by(sample, columns, usual)
+    return given.resolved_by(sample, columns, usual)

@@ -35,7 +35,7 @@ _DAY = datetime.timedelta(days=1)
 
 @dataclass(frozen=True)
 class Spelling:
-    """One table's conventions. None means that nothing has settled it yet."""
+    """One table's conventions. None means that it is still open."""
 
     decimal: str | None = None
     dayfirst: bool | None = None
@@ -57,7 +57,7 @@ class Spelling:
     def _missing(self) -> frozenset[str]:
         return _MISSING | {key(value) for value in self.na_values}
 
-    def settled_by(self, chunk: Chunk, columns: Sequence[int], otherwise: "Spelling") -> "Spelling":
+    def resolved_by(self, chunk: Chunk, columns: Sequence[int], otherwise: "Spelling") -> "Spelling":
         """Fill in what these columns of numbers or dates prove, and take the rest from `otherwise`."""
         texts = [pd.unique(chunk.columns[column]) for column in columns if chunk.columns[column].dtype == object]
         # One proof for each column is enough. Its other cells must then agree, or are refused.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from pgf_lightning.rows import Rows, fingerprint
+from pgf_lightning._utils.rows import Rows, fingerprint
 from pgf_lightning.tables.chunks import Chunk
 from pgf_lightning.tables.schema import Encoder, Labelled
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgf_lightning.files import atomic_write
-from pgf_lightning.predictions import BernoulliPrediction, ClassPrediction, Prediction
+from pgf_lightning._utils.files import atomic_write
+from pgf_lightning.distributions import BernoulliPrediction, ClassPrediction, Prediction
 from pgf_lightning.tables.chunks import Chunk, name_key
 from pgf_lightning.tables.schema import Column
 

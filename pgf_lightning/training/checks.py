@@ -4,6 +4,8 @@ from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_info
 
+from pgf_lightning._lightning import set_max_epochs
+
 
 def check_trainer(trainer: Trainer) -> None:
     strategy = trainer.strategy
@@ -13,12 +15,8 @@ def check_trainer(trainer: Trainer) -> None:
         raise ValueError(f"precision={trainer.precision!r} would round the rows too coarsely. Leave it unset")
 
 
-def give_each_process_all_rows(trainer: Trainer) -> None:
-    trainer._accelerator_connector.use_distributed_sampler = False
-
-
 def default_to_one_pass(trainer: Trainer) -> None:
     """Before any hook runs, Lightning replaces an unset max_epochs with 1000, or with −1 under max_steps."""
     if trainer.max_epochs in (1000, -1):
-        trainer.fit_loop.max_epochs = trainer.current_epoch + 1
+        set_max_epochs(trainer, trainer.current_epoch + 1)
         rank_zero_info("Making one pass over the rows. For replay, set max_epochs (other than 1000 or -1).")

@@ -2,59 +2,55 @@
 
 from typing import Any
 
-import torch
 from lightning import Trainer
 
-from pgf_lightning.filter.records import UpdateInfo
-from pgf_lightning.learner import Learner
-from pgf_lightning.notices import warn_about_rows
-from pgf_lightning.replay import ResumableRows
-from pgf_lightning.rows import Rows
-from pgf_lightning.training.resuming import attach_loader
-from pgf_lightning.training.sharing import Team
-from pgf_lightning.training.striding import count_steps, rows_until_due
+from pgf_lightning._lightning import count_steps
+from pgf_lightning._utils.rows import Rows
+from pgf_lightning.filter import Filter, StepInfo
+from pgf_lightning.model.driver import FitDriver
+from pgf_lightning.model.learner import Learner
+from pgf_lightning.training.process_group import ProcessGroup
+from pgf_lightning.training.striding import rows_until_due
 
-_NOTICE_ROWS = 10_000  # An endless stream has no epoch's end at which to report its outliers.
+_REPORT_ROWS = 10_000  # An endless stream has no epoch's end at which to report its outliers.
+_QUICK_OPERATIONS = 2e8  # For a member's row: milliseconds. Slower rows gain nothing from sharing a step.
 
 
 class Run:
-    def __init__(self, trainer: Trainer, learner: Learner, device: torch.device, may_stride: bool) -> None:
-        self.trainer, self.learner, self.device = trainer, learner, device
-        self.loader: Any = trainer.train_dataloader
-        attach_loader(learner, self.loader, trainer.ckpt_path is not None, device)
-        self.resumable = isinstance(self.loader, ResumableRows)
-        self.strides = may_stride and self.resumable and learner.filter.is_quick
-        self._absorb = (Team(learner) if trainer.world_size > 1 else learner).absorb
-        self._noticed = learner.tally
+    def __init__(self, trainer: Trainer, learner: Learner, may_stride: bool) -> None:
+        self.trainer, self.learner = trainer, learner
+        self.driver = FitDriver(learner, trainer.train_dataloader, resuming=trainer.ckpt_path is not None)
+        self._strides = may_stride and self.driver.stream is not None and _is_quick(learner.filter)
+        self._absorb = (ProcessGroup(learner) if trainer.world_size > 1 else learner).absorb
 
-    def step(self, batch: Any, batch_idx: int) -> list[UpdateInfo]:
-        learner, updates = self.learner, list[UpdateInfo]()
-        if self.strides:
-            batch = self.loader.upcoming(rows_until_due(self.trainer, batch_idx))
-        rows = checked_batch(learner, batch, batch_idx, self.device)
-        self._absorb(*rows, updates)
-        ends_pass = self.resumable and learner.epoch_and_position()[1] == 0
-        count_steps(self.trainer, rows.size if self.strides else 1, ends_pass)
-        if learner.rows_seen >= self._noticed.rows + _NOTICE_ROWS:
-            self._give_notice()
-        return updates
+    def step(self, batch: Any, batch_idx: int) -> list[StepInfo]:
+        driver, stream = self.driver, self.driver.stream
+        if self._strides and stream is not None:
+            batch = stream.upcoming(rows_until_due(self.trainer, batch_idx))
+        rows = checked_batch(self.learner, batch, batch_idx)
+        infos = self._absorb(rows)
+        ends_pass = stream is not None and driver.epoch_and_position()[1] == 0
+        count_steps(self.trainer, rows.size if self._strides else 1, ends_pass)
+        if self.learner.counters.rows >= driver.reported.rows + _REPORT_ROWS and self.trainer.is_global_zero:
+            driver.report()
+        return infos
 
     def end_pass(self) -> None:
-        if getattr(self.loader, "repeats", True):
-            self.learner.end_pass()
-        self._give_notice()
-
-    def _give_notice(self) -> None:
-        fit, name_row = self.learner.fit, self.loader.name_position if self.resumable else "row {}".format
+        if getattr(self.trainer.train_dataloader, "repeats", True):
+            self.driver.end_pass()
         if self.trainer.is_global_zero:
-            warn_about_rows(self._noticed, self.learner.tally, name_row, fit.first_row if fit else 0)
-        self._noticed = self.learner.tally
+            self.driver.report()
 
 
-def checked_batch(learner: Learner, batch: Any, batch_idx: int, device: torch.device) -> Rows:
+def checked_batch(learner: Learner, batch: Any, batch_idx: int) -> Rows:
     if not isinstance(batch, list | tuple) or len(batch) != 2:
         raise ValueError(f"each batch must be a pair (x, y), not {type(batch).__name__}")
     try:
-        return learner.checked(batch[0], batch[1], device)
+        return learner.checked(*batch)
     except ValueError as error:
         raise ValueError(f"in batch {batch_idx}, {error}") from error
+
+
+def _is_quick(config: Filter) -> bool:
+    dimension, pairs = config.subspace.dimension, 0 if config.has_closed_form else config.samples.size // 2
+    return (config.structure.num_values + pairs * dimension) * dimension < _QUICK_OPERATIONS

@@ -9,6 +9,8 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, Timer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from pgf_lightning._lightning import batch_index, saves_by_step
+
 _ROW_HOOKS = ("on_train_batch_start", "on_train_batch_end")
 _MODULE_HOOKS = (*_ROW_HOOKS, "training_step", "on_before_batch_transfer", "on_after_batch_transfer")
 _LONGEST = 50
@@ -17,7 +19,7 @@ _LONGEST = 50
 def watches_each_row(trainer: Trainer, module: LightningModule, base: type[LightningModule]) -> bool:
     """Whether any of the user's code runs for every batch. If so, each step takes one row."""
     for callback in trainer.callbacks:  # type: ignore[attr-defined]
-        if isinstance(callback, ModelCheckpoint) and callback._every_n_train_steps:
+        if saves_by_step(callback):
             return True
         for hook in _ROW_HOOKS:
             method = getattr(callback, hook)
@@ -38,15 +40,6 @@ def rows_until_due(trainer: Trainer, batch_idx: int) -> int:
     if trainer.max_steps >= 0:
         limits.append(trainer.max_steps - trainer.global_step)
     if trainer.enable_validation and trainer.val_check_batch:
-        done = batch_idx if trainer.check_val_every_n_epoch else trainer.fit_loop.epoch_loop.total_batch_idx
+        done = batch_idx if trainer.check_val_every_n_epoch else batch_index(trainer, over_all_epochs=True)
         limits.append(trainer.val_check_batch - done % trainer.val_check_batch)
     return max(int(min(limits)), 1)
-
-
-def count_steps(trainer: Trainer, steps: int, last: bool = False) -> None:
-    """Lightning counts optimizer steps. Without any, it ignores `max_steps` and writes no checkpoints."""
-    loop = trainer.fit_loop.epoch_loop
-    if steps > 1 or last:
-        loop.batch_progress.increment_by(steps - 1, is_last_batch=last)
-        loop._batches_that_stepped += steps - 1
-    loop.manual_optimization.optim_step_progress.increment_by(steps)

@@ -59,8 +59,7 @@ def dynamax_ekf() -> float:
 
 def nuts(name: str) -> float:
     import numpyro  # noqa: F401 (not to be timed)
-
-    from pgf_lightning.baselines import NUTS
+    from baselines import NUTS
 
     data = uci(name)
     return timed(lambda: NUTS().fit(data))
@@ -68,8 +67,7 @@ def nuts(name: str) -> float:
 
 def _plain(rows: int) -> tuple[Any, Any]:
     import torch
-
-    from pgf_lightning.baselines import Algorithm1
+    from baselines import Algorithm1
 
     plain = Algorithm1(samples=torch.randn(25_000, 501, device=device()))
     plain.start(8)

@@ -108,7 +108,7 @@ def look_ahead(rows: int, by_conditioning: bool = False) -> float:
 
 
 def lcd(dimension: int, count: int) -> float:
-    from pgf_lightning.filter.lcd import lcd_samples
+    from pgf_lightning.filter.sampling.lcd import lcd_samples
 
     return timed(lambda: lcd_samples(dimension, count))
 

@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from lightning import Callback
 from matplotlib.figure import Figure
+from sklearn.datasets import load_digits
+
+from pgf_lightning import ProgressiveNet, TwoPartNet
 from pgf_lightning.datamodules import (
     ArrayDataModule,
     ContextDataModule,
@@ -15,9 +18,6 @@ from pgf_lightning.datamodules import (
     SimulatedActiveDataModule,
     UCIDataModule,
 )
-from sklearn.datasets import load_digits
-
-from pgf_lightning import ProgressiveNet, TwoPartNet
 from pgf_lightning.likelihoods import Categorical
 
 from .figures import draw_curve

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from baselines import Algorithm1
 from lightning import Callback
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from pgf_lightning.datamodules import CubicDataModule, MoonsDataModule
 
 from pgf_lightning import ProgressiveNet
-from pgf_lightning.baselines import Algorithm1
-from pgf_lightning.filter.samples import random_samples
+from pgf_lightning.callbacks.plots import decision_surface
+from pgf_lightning.datamodules import CubicDataModule, MoonsDataModule
+from pgf_lightning.filter.sampling.cache import cached_lcd_samples
+from pgf_lightning.linalg import random_samples
 from pgf_lightning.metrics import UCE
-from pgf_lightning.plots import decision_surface
-from pgf_lightning.sample_cache import cached_lcd_samples
 
 from .methods import LABELS, config, fit, quiet_trainer, score
 from .runner import Runner, mean, spread, table, values

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-from pgf_lightning.datamodules import ArrayDataModule, MoonsDataModule
 from sklearn import datasets
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.linear_model import BayesianRidge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+
+from pgf_lightning.datamodules import ArrayDataModule, MoonsDataModule
 
 from .methods import LABELS, fit, score
 from .runner import Runner, mean, table

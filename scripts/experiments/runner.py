@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from pgf_lightning.files import atomic_write
+from pgf_lightning._utils.files import atomic_write
 
 
 class Runner:

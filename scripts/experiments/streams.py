@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pgf_lightning.datamodules import TableDataModule
 from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.callbacks import ReplayBudget
+from pgf_lightning.datamodules import TableDataModule
 
 from .methods import config, quiet_trainer, score
 from .runner import Runner, mean, table

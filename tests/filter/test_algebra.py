@@ -1,6 +1,7 @@
 """Each fast routine against the plain dense formula."""
 
 import math
+from typing import get_args
 
 import pytest
 import torch
@@ -10,15 +11,12 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 from torch.testing import assert_close
 
+from pgf_lightning.filter import ActivationSpace, Filter, WeightSpace, init, random_sampler, step
 from pgf_lightning.filter.belief import project
-from pgf_lightning.filter.covariances import FullBelief, Structure
+from pgf_lightning.filter.covariances import FullBelief
 from pgf_lightning.filter.noise import NoiseBelief
-from pgf_lightning.filter.records import FilterState
-from pgf_lightning.filter.samples import SampleSet, random_samples
-from pgf_lightning.filter.subspaces import ActivationSpace, WeightSpace
-from pgf_lightning.filter.update import Filter
-from pgf_lightning.likelihoods import Gaussian, Units
-from pgf_lightning.networks import ACTIVATIONS, MLP
+from pgf_lightning.likelihoods import Gaussian
+from pgf_lightning.networks import MLP, ActivationName
 
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
 
@@ -39,7 +37,7 @@ def test_lift_is_conditioning(size, seed, singular):
     assert_close(lifted.mean[0], mean + expected @ a.T @ y.flatten(), atol=1e-6, rtol=1e-6)
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", get_args(ActivationName))
 @pytest.mark.parametrize(
     ("hidden", "outputs", "skip"), [([], 2, False), ([4], 1, True), ([4, 3], 3, True), ([4, 3], 1, False)]
 )
@@ -76,14 +74,12 @@ def test_activation_space_is_the_dense_projection():
 def test_activations_agree_with_weights():
     network = MLP(3, [4], 1, "relu")
     start = FullBelief.of(normal(1, 21) / 2, random_covariance(21)[None] / 4)
-    units = Units(torch.zeros(1).double(), torch.ones(1).double(), (1.0,), torch.ones(1).double())
     results = []
     for space in (ActivationSpace(network), WeightSpace(network)):
-        samples = SampleSet(random_samples(space.dimension, 100_000).float())
-        rule = Filter(space, Structure("full", [21], 0), Gaussian(), samples, learns_noise=False)
-        state = FilterState(start, None, ((NoiseBelief(math.log(0.3), 0.0),),), (0,))
-        for x, y in zip(normal(5, 1, 3, seed=2), normal(5, 1, 1, seed=3), strict=True):
-            state, _ = rule.update(state, x, y, units)
+        config = Filter(space, noise_variance=0.3, sampler=random_sampler, num_samples=100_000)
+        state = init(config, start.mean, start.covariance)
+        for x, y in zip(normal(5, 3, seed=2), normal(5, seed=3), strict=True):
+            state, _ = step(config, state, x, y)
         results.append(state.belief)
     first, second = results
     assert (first.mean - second.mean).norm() < 0.06 * (first.mean - start.mean).norm()
@@ -100,6 +96,6 @@ def test_noise_update_matches_quadrature(residual, variance):
 
     mean = integral(1) / integral(0)
     expected = mean, integral(2) / integral(0) - mean**2
-    assert NoiseBelief(-3, variance).observe(residual, 0.02, Gaussian().log_evidence) == pytest.approx(
+    assert NoiseBelief(-3, variance).update(residual, 0.02, Gaussian().log_evidence) == pytest.approx(
         expected, rel=2e-3
     )

@@ -1,18 +1,19 @@
 """Each form of the covariance against the dense formula."""
 
+from typing import get_args
+
 import pytest
 import torch
 from helpers import normal
 from torch.testing import assert_close
 
-from pgf_lightning.filter.covariances import COVARIANCES, Prior, Structure
+from pgf_lightning.filter.covariances import CovarianceForm, Prior, Structure
 from pgf_lightning.filter.kalman import kalman_update
 from pgf_lightning.filter.members import join_members, take_members
-from pgf_lightning.filter.symmetric import times_symmetric
 
 SIZES = [5, 4]
 PRIOR = Prior(normal(2, 9), normal(2, 9, seed=1).exp())
-forms = pytest.mark.parametrize("form", COVARIANCES)
+forms = pytest.mark.parametrize("form", get_args(CovarianceForm))
 
 
 def observed(belief, seed, outputs=1):
@@ -85,11 +86,6 @@ def test_truncation_keeps_the_best_determined_directions_and_the_diagonal_of_the
     values, vectors = torch.linalg.eigh(covariance.inverse() * scale - torch.eye(9))
     best = vectors[..., -2:] * values[:, None, -2:] @ vectors[..., -2:].mT / scale
     assert_close(belief.covariance.inverse(), best + (covariance.inverse() - best) * torch.eye(9))
-
-
-def test_one_triangle_gives_the_whole_product():
-    root, rows = normal(2, 1010, 1010), normal(2, 1, 2020, seed=1)[..., ::2]
-    assert_close(times_symmetric(rows, root + root.mT), rows @ (root + root.mT))
 
 
 @forms

@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy import integrate, stats
 
-from pgf_lightning import sample_cache
-from pgf_lightning.filter import lcd
-from pgf_lightning.filter.samples import random_samples, reorient
+from pgf_lightning.filter.sampling import cache, lcd
+from pgf_lightning.filter.sampling.sample_set import reorient
+from pgf_lightning.linalg import random_samples
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,8 @@ def test_reorienting_keeps_the_covariance():
 
 def test_cache_is_reused_and_a_damaged_file_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("PGF_CACHE_DIR", str(tmp_path))
-    builds, build, load = [], sample_cache._build, sample_cache.cached_lcd_samples.__wrapped__
-    monkeypatch.setattr(sample_cache, "_build", lambda *size: builds.append(size) or build(*size))
+    builds, build, load = [], cache._build, cache.cached_lcd_samples.__wrapped__
+    monkeypatch.setattr(cache, "_build", lambda *size: builds.append(size) or build(*size))
     first = load(3, 40)
     assert torch.equal(load(3, 40), first)
     assert len(builds) == 1
@@ -73,7 +73,7 @@ def test_cache_is_reused_and_a_damaged_file_is_rebuilt(tmp_path, monkeypatch):
 def test_concurrent_runs_build_a_set_once(tmp_path, monkeypatch):
     monkeypatch.setenv("PGF_CACHE_DIR", str(tmp_path))
     script = (
-        "from pgf_lightning import sample_cache as c; build = c._build\n"
+        "from pgf_lightning.filter.sampling import cache as c; build = c._build\n"
         "c._build = lambda *size: print('built') or build(*size)\n"
         "print(c.cached_lcd_samples(20, 600).sum().item())"
     )

@@ -5,18 +5,19 @@ import pytest
 import torch
 from scipy import integrate
 
-from pgf_lightning.filter.lcd import lcd_samples
-from pgf_lightning.filter.progression import Cloud, StepRule, progress
-from pgf_lightning.filter.samples import SampleSet, random_samples
+from pgf_lightning.filter.progression import Samples, adaptive_step, fixed_step, progress
+from pgf_lightning.filter.sampling.lcd import lcd_samples
+from pgf_lightning.filter.sampling.sample_set import SampleSet
+from pgf_lightning.linalg import random_samples
 
 
-def run(log_likelihood, samples, rule=StepRule(), power=1.0):  # noqa: B008
+def run(log_likelihood, samples, rule=adaptive_step, max_steps=200):
     def draw(shift, factor):
-        return Cloud(shift, factor, points.outputs(lambda u: u.mT, shift, factor))
+        return Samples(shift, factor, points.outputs(lambda u: u.mT, shift, factor))
 
     points = SampleSet(samples)
     start = draw(torch.zeros(1, len(samples), 1).double(), torch.eye(len(samples)).double()[None])
-    shift, change, steps = progress(start, draw, lambda u: log_likelihood(u[0])[None], points, rule, [power])
+    shift, change, steps = progress(start, draw, lambda u: log_likelihood(u[0])[None], points, rule, max_steps, [1.0])
     return shift[0, 0], change[0], steps[0]
 
 
@@ -28,16 +29,17 @@ def moments(log_likelihood):
     return mean, integral(2) / integral(0) - mean**2
 
 
-@pytest.mark.parametrize("rule", [StepRule(), StepRule(fixed=0.1), StepRule(fixed=0.3)])
-def test_skewed_likelihood_matches_quadrature(rule):
+@pytest.mark.parametrize("size", [None, 0.1, 0.3])
+def test_skewed_likelihood_matches_quadrature(size):
+    rule = fixed_step(size) if size else adaptive_step
     shift, change, steps = run(lambda u: 7 * u[:, 0] - 2 * u[:, 0].exp(), lcd_samples(1, 512), rule)
     mean, variance = moments(lambda u: 7 * u - 2 * np.exp(u))
     assert shift.item() == pytest.approx(mean, abs=0.1 * variance**0.5 + 0.03)
     assert 1 + change.item() == pytest.approx(variance, rel=0.15)
     assert len(steps.step_sizes) > 1
     assert sum(steps.step_sizes) == pytest.approx(1, abs=1e-12)
-    if rule.fixed:
-        assert len(steps.step_sizes) == math.ceil(1 / rule.fixed)
+    if size:
+        assert len(steps.step_sizes) == math.ceil(1 / size)
 
 
 def test_one_step_is_exact_moment_matching():
@@ -65,7 +67,7 @@ def test_useless_likelihood_is_refused(value, cause):
 
 
 def test_capped_row_keeps_what_was_absorbed():
-    shift, _, steps = run(lambda u: -50 * (u[:, 0] - 30) ** 2, lcd_samples(1, 128), StepRule(max_steps=3))
+    shift, _, steps = run(lambda u: -50 * (u[:, 0] - 30) ** 2, lcd_samples(1, 128), max_steps=3)
     assert steps.capped
     assert len(steps.step_sizes) == 3
     assert 0 < sum(steps.step_sizes) < 1
@@ -73,5 +75,5 @@ def test_capped_row_keeps_what_was_absorbed():
 
 
 def test_a_fixed_step_that_starves_the_samples_leaves_a_valid_covariance():
-    _, change, _ = run(lambda u: -1e6 * (u - 1).square().sum(1), random_samples(4, 64), StepRule(fixed=1.0))
+    _, change, _ = run(lambda u: -1e6 * (u - 1).square().sum(1), random_samples(4, 64), fixed_step(1.0))
     assert torch.linalg.eigvalsh(change + torch.eye(4)).min() > 1e-3

@@ -33,7 +33,7 @@ class DiagonalBelief(NamedTuple):
         variance = 1 / ((1 - share) / self.variance + share / base.variance)
         return DiagonalBelief(self.mean.lerp(base.mean, share * variance / base.variance), variance)
 
-    def settle(self) -> "DiagonalBelief":
+    def flush(self) -> "DiagonalBelief":
         return self
 
     def split(self, sizes: Sequence[int]) -> list["DiagonalBelief"]:

@@ -5,23 +5,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.belief import diagonal, matrix_root
 from pgf_lightning.filter.covariances.diagonal import DiagonalBelief
-from pgf_lightning.filter.symmetric import times_symmetric
+from pgf_lightning.linalg import diagonal, matrix_root, times_symmetric
 
 _ROUNDING = 1e-14  # Of the variances, added with each update so that rounding leaves C positive definite.
 _LARGE_SHARE = 0.01
 
 
 class FullBelief(NamedTuple):
-    """C = settled + gainsᵀ changes + added I.
+    """C = dense + gainsᵀ changes + added I.
 
     Rewriting a D×D matrix for every row would cost more than the rest of its update, so thin updates are
     gathered and applied as one product.
     """
 
     mean: Tensor
-    settled: Tensor
+    dense: Tensor
     gains: Tensor  # (M, pending, D)
     changes: Tensor  # (M, pending, D)
     added: float
@@ -37,18 +36,18 @@ class FullBelief(NamedTuple):
 
     @property
     def variance(self) -> Tensor:
-        return diagonal(self.settled) + (self.gains * self.changes).sum(1) + self.added
+        return diagonal(self.dense) + (self.gains * self.changes).sum(1) + self.added
 
     @property
     def covariance(self) -> Tensor:
         if not self.gains.shape[1] and not self.added:
-            return self.settled
-        covariance = self.settled.baddbmm(self.gains.mT, self.changes)
-        diagonal(covariance).add_(diagonal(self.settled), alpha=_ROUNDING).add_(self.added)
+            return self.dense
+        covariance = self.dense.baddbmm(self.gains.mT, self.changes)
+        diagonal(covariance).add_(diagonal(self.dense), alpha=_ROUNDING).add_(self.added)
         return covariance
 
     def times(self, matrix: Tensor) -> Tensor:
-        product = times_symmetric(matrix, self.settled).baddbmm_(matrix.bmm(self.gains.mT), self.changes)
+        product = times_symmetric(matrix, self.dense).baddbmm_(matrix.bmm(self.gains.mT), self.changes)
         return product.add_(matrix, alpha=self.added) if self.added else product
 
     def color(self, draws: Tensor) -> Tensor:
@@ -62,12 +61,12 @@ class FullBelief(NamedTuple):
             mean, changes = self.mean + shift.bmm(gain)[:, 0], change.bmm(gain)
         if pending := self.gains.shape[1]:
             gain, changes = torch.cat([self.gains, gain], 1), torch.cat([self.changes, changes], 1)
-        belief = FullBelief(mean, self.settled, gain, changes, self.added)
-        return belief if pending + count < max(32, size // 48) else belief.settle()
+        belief = FullBelief(mean, self.dense, gain, changes, self.added)
+        return belief if pending + count < max(32, size // 48) else belief.flush()
 
     def widen(self, variance: Tensor | float) -> "FullBelief":
         if isinstance(variance, Tensor):
-            return self._replace(settled=self.settled + variance.diag_embed())
+            return self._replace(dense=self.dense + variance.diag_embed())
         return self._replace(added=self.added + variance)
 
     def forget(self, base: "FullBelief | DiagonalBelief", share: float) -> "FullBelief":
@@ -91,7 +90,7 @@ class FullBelief(NamedTuple):
         shift = gain.mT @ torch.linalg.solve_triangular(root, residual, upper=False)
         return FullBelief.of(self.mean + shift[..., 0], covariance.baddbmm_(gain.mT, gain, alpha=-1))
 
-    def settle(self) -> "FullBelief":
+    def flush(self) -> "FullBelief":
         return FullBelief.of(self.mean, self.covariance)
 
     def swap_prior(self, old: DiagonalBelief, new: DiagonalBelief, share: float = 0.0) -> "FullBelief | None":

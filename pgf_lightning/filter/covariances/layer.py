@@ -44,8 +44,8 @@ class LayerBelief(NamedTuple):
         bases = base.blocks if isinstance(base, LayerBelief) else base.split(self._sizes)
         return LayerBelief([block.forget(bases[index], share) for index, block in enumerate(self.blocks)])
 
-    def settle(self) -> "LayerBelief":
-        return LayerBelief([block.settle() for block in self.blocks])
+    def flush(self) -> "LayerBelief":
+        return LayerBelief([block.flush() for block in self.blocks])
 
     @property
     def _sizes(self) -> list[int]:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.belief import diagonal
 from pgf_lightning.filter.covariances.diagonal import DiagonalBelief
+from pgf_lightning.linalg import diagonal
 
 _LEAST_LEFT = 1e-12  # Of a direction's variance. Below it the subtraction is all rounding.
 
@@ -57,25 +57,25 @@ class LowRankBelief(NamedTuple):
             values, vectors = torch.linalg.eigh(-change)
             rows = (vectors * values.clamp_(min=0).sqrt_()[:, None]).mT @ gain
         belief = self._replace(mean=self.mean + shift.bmm(gain)[:, 0], recent=torch.cat([self.recent, rows], 1))
-        return belief if 2 * belief.recent.shape[1] < self.factor.shape[1] else belief.settle()
+        return belief if 2 * belief.recent.shape[1] < self.factor.shape[1] else belief.flush()
 
     def widen(self, variance: Tensor | float) -> "LowRankBelief":
         return self._replace(ceiling=self.ceiling + variance)
 
     def forget(self, base: "LowRankBelief | DiagonalBelief", share: float) -> "LowRankBelief":
         base = base if isinstance(base, LowRankBelief) else self.from_diagonal(base, 0)
-        base_rows, gap = base._precision_rows(), (base.mean - self.mean)[:, None]
+        base_rows, gap = base.precision_rows(), (base.mean - self.mean)[:, None]
         precision = (1 - share) / self.ceiling + share / base.ceiling
-        rows = torch.cat([(1 - share) ** 0.5 * self._precision_rows(), share**0.5 * base_rows], 1)
+        rows = torch.cat([(1 - share) ** 0.5 * self.precision_rows(), share**0.5 * base_rows], 1)
         pull = share * (gap / base.ceiling[:, None] + gap @ base_rows.mT @ base_rows)
         exact = _from_precision(self.mean, precision, rows)
-        return exact._replace(mean=self.mean + exact.times(pull)[:, 0])._truncated(self.factor.shape[1])
+        return exact._replace(mean=self.mean + exact.times(pull)[:, 0]).truncated(self.factor.shape[1])
 
-    def settle(self) -> "LowRankBelief":
-        return self._truncated(self.factor.shape[1]) if self.recent.shape[1] else self
+    def flush(self) -> "LowRankBelief":
+        return self.truncated(self.factor.shape[1]) if self.recent.shape[1] else self
 
-    def _truncated(self, rank: int) -> "LowRankBelief":
-        dropped, kept = self._precision_rows().tensor_split([-rank], 1)
+    def truncated(self, rank: int) -> "LowRankBelief":
+        dropped, kept = self.precision_rows().tensor_split([-rank], 1)
         return _from_precision(self.mean, dropped.square().sum(1).add_(1 / self.ceiling), kept)
 
     @property
@@ -88,7 +88,7 @@ class LowRankBelief(NamedTuple):
         removed, rotation = torch.linalg.eigh(rows @ rows.mT)
         return (1 - removed).clamp_(min=_LEAST_LEFT)[..., None], rotation.mT @ rows
 
-    def _precision_rows(self) -> Tensor:
+    def precision_rows(self) -> Tensor:
         """W, with C⁻¹ = diag(1 / ceiling) + Wᵀ W and the best-determined direction last."""
         left, directions = self._directions()
         return directions.mul_(left.rsqrt()).mul_(self.ceiling.rsqrt()[:, None])

@@ -1,0 +1,96 @@
+"""Bringing what earlier releases stored to the current format.
+
+A migration turns plain data into plain data. It spells out its format's names and defaults, and never reads
+today's, which may have changed.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor
+
+from pgf_lightning.checkpoints.schema import FORMAT, HEADER
+
+_RENAMED_IN_2 = {
+    r"^(belief|fit\.base)\.(full|layer|diagonal|low_rank)\.": r"\1.",
+    r"^((belief|fit\.base)\..*)settled$": r"\1dense",
+    r"\.gains$": ".pending_left",
+    r"\.changes$": ".pending_right",
+    r"\.added$": ".pending_variance",
+    r"\.ceiling$": ".diagonal",
+    r"\.recent$": ".pending_factor",
+    r"\.spread$": ".std",
+    r"\.settling$": ".warmup_left",
+    r"\.remote_run$": ".outlying_run",
+    r"^tally\.": "counters.",
+    r"^noise$": "log_noise",
+    r"^surprises$": "surprise_runs",
+}
+
+
+def header_of(checkpoint: Any, name: str = "this") -> dict[str, Any]:
+    """As it was stored."""
+    if not isinstance(checkpoint, dict) or HEADER not in checkpoint:
+        raise ValueError(f"{name} is not a pgf_lightning checkpoint")
+    _refuse_newer(checkpoint[HEADER]["format"])
+    return checkpoint[HEADER]
+
+
+def current_header(checkpoint: Mapping[str, Any], classifies: bool) -> dict[str, Any]:
+    """Only the likelihood's class, which may be a user's, knows whether it `classifies`."""
+    header, tensors = header_of(checkpoint), checkpoint["state_dict"]
+    if header["format"] == 1 and "updates" in tensors:
+        return {**header, "format": 2, "settings": header["settings"] | _resolved_in_1(header, tensors, classifies)}
+    return header
+
+
+def current_state(tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """A model's own part of a `state_dict`, which may have been stored without a header."""
+    if "format" in tensors:
+        _refuse_newer(int(tensors["format"]))
+        return tensors
+    migrated = {}
+    for name, tensor in tensors.items():
+        for old, new in _RENAMED_IN_2.items():
+            name = re.sub(old, new, name)
+        migrated[name] = tensor
+    counts = ("fit.first_row", "fit.size", "fit.absorbed", "fit.rows_id", "fit.order_id")
+    return migrated | dict(zip(counts, migrated.get("fit.counts", ()), strict=False))
+
+
+def _refuse_newer(version: int) -> None:
+    if version > FORMAT:
+        raise ValueError(
+            f"the checkpoint has format {version}, and this release reads up to {FORMAT}. Upgrade pgf_lightning"
+        )
+
+
+def _resolved_in_1(header: Mapping[str, Any], tensors: Mapping[str, Tensor], classifies: bool) -> dict[str, Any]:
+    """Format 1 left the automatic settings open. This is what they meant."""
+    settings, built_in, outputs = header["settings"], "network" not in header, int(tensors["num_outputs"])
+    covariance = next(name.split(".")[1] for name in tensors if name.startswith("belief."))
+    subspace, hidden, activation = settings["subspace"], settings["hidden"], settings["activation"]
+    if built_in and hidden is None:
+        hidden = [min(max(3000 // (len(tensors["inputs.center"]) + outputs), 8), 50)]
+    widths = [*(hidden or []), outputs]
+    activations = widths[0] + sum(units * (inputs + 1) for inputs, units in pairwise(widths))
+    if subspace == "auto":
+        subspace = "activations" if built_in and activations <= 256 and covariance == "full" else "outputs"
+    linearised = subspace == "outputs"
+    if built_in:
+        activation = activation or ("gelu" if linearised else "relu")
+        gains = [[[1.0, 3.0, 2.8], [2.0, 8.0, 20.0]], [[1.5, 1.0, 4.0], [3.0, 1.0, 30.0]]][linearised][classifies]
+    wanted = {"activations": 20 * activations, "outputs": 20 * outputs, "weights": 50 * tensors["prior.mean"].shape[1]}
+    return {
+        "subspace": subspace,
+        "covariance": covariance,
+        "standardize": built_in if settings["standardize"] is None else settings["standardize"],
+        "prior_gains": gains if built_in else [10.0 if classifies else 1.0],
+        "hidden": hidden,
+        "activation": activation,
+        "skip": built_in and linearised,
+        "num_samples": settings["num_samples"] or min(256 * math.ceil(wanted[subspace] / 256), 25_000),
+    }

@@ -1,0 +1,139 @@
+"""Everything about a filter that stays fixed from row to row."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, get_args
+
+import torch
+
+from pgf_lightning._utils.checks import check_choice, check_range
+from pgf_lightning.filter.covariances import CovarianceForm, Structure
+from pgf_lightning.filter.noise import Noise, NoiseBelief
+from pgf_lightning.filter.progression import StepRule, adaptive_step
+from pgf_lightning.filter.sampling import Sampler, draw_half, lcd_sampler
+from pgf_lightning.filter.sampling.sample_set import SampleSet
+from pgf_lightning.filter.subspaces import OutputSpace, Subspace, WeightSpace
+from pgf_lightning.likelihoods import Gaussian, Likelihood, LocationLikelihood
+
+MAX_SAMPLED_DIMENSION = 2_000
+MAX_SAMPLES = 100_000
+
+
+@dataclass(frozen=True)
+class Filter:
+    """The fixed choices that `init`, `step` and `predict` take as their first argument.
+
+    Args:
+        subspace: The network, wrapped in the choice of what to sample.
+        likelihood: How targets arise from the network's outputs.
+        noise_variance: One number, or one for each target. By default it is learnt, starting from 0.05.
+        sampler: Gives the points that stand for N(0, I).
+        num_samples: N. By default about 20 for each dimension of the subspace, or 50 in a `WeightSpace`.
+        step_rule: Gives the size of each progression step.
+        max_steps_per_row: A row that needs more progression steps is absorbed in part.
+        covariance: The form in which the belief holds its covariance.
+        rank: How many directions the `low_rank` form keeps.
+        process_noise: Variance added to every weight after each row.
+        forgetting: The share of all that was learnt to forget after each row.
+        gate: Whether to give outliers almost no weight, and to follow shifts. It expects targets of variance 1.
+        seed: Sets the samples' orientations.
+        device: Where the state and the samples live.
+        sample_set: Evaluates and weighs the points. A subclass can share that among processes.
+
+    Raises:
+        ValueError: If an argument is out of range, or the subspace is too large to sample.
+    """
+
+    subspace: Subspace
+    likelihood: Likelihood = field(default_factory=Gaussian)
+    _: KW_ONLY
+    noise_variance: float | Sequence[float] | None = None
+    sampler: Sampler = lcd_sampler
+    num_samples: int | None = None
+    step_rule: StepRule = adaptive_step
+    max_steps_per_row: int = 200
+    covariance: CovarianceForm = "full"
+    rank: int = 32
+    process_noise: float = 0.0
+    forgetting: float = 0.0
+    gate: bool = False
+    seed: int = 0
+    device: torch.device | str = "cpu"
+    sample_set: type[SampleSet] = SampleSet
+
+    def __post_init__(self) -> None:
+        check_numbers(self)
+        check_choice("covariance", self.covariance, get_args(CovarianceForm))
+        if self.covariance == "low_rank" and not isinstance(self.subspace, OutputSpace):
+            raise ValueError('covariance="low_rank" needs subspace="outputs"')
+        dimension = 0 if self.has_closed_form else self.subspace.dimension
+        if dimension > MAX_SAMPLED_DIMENSION:
+            raise ValueError(
+                f"this subspace has {dimension:,} dimensions, and sampling is limited to {MAX_SAMPLED_DIMENSION:,}. "
+                'Use subspace="outputs" or a smaller network'
+            )
+        if self.num_samples is not None and self.num_samples < 2 * dimension + 2:
+            raise ValueError(
+                f"num_samples={self.num_samples} cannot span {dimension} dimensions. "
+                f"Use at least {2 * dimension + 2}, and preferably {default_num_samples(self.subspace)}"
+            )
+
+    @cached_property
+    def has_closed_form(self) -> bool:
+        """Gaussian noise on linearised outputs needs no samples."""
+        return isinstance(self.subspace, OutputSpace) and type(self.likelihood) is Gaussian
+
+    @cached_property
+    def samples(self) -> SampleSet:
+        half = draw_half(self.sampler, self.num_samples or default_num_samples(self.subspace), self.subspace.dimension)
+        return self.sample_set(half.to(self.device))
+
+    @cached_property
+    def structure(self) -> Structure:
+        network = self.subspace.network
+        return Structure(self.covariance, network.layer_sizes, min(self.rank, network.num_weights))
+
+    @cached_property
+    def learns_noise(self) -> bool:
+        return self.likelihood.has_noise_level and self.noise_variance is None
+
+    @cached_property
+    def drifts(self) -> bool:
+        return bool(self.process_noise or self.forgetting)
+
+    def initial_noise(self, target_std: Sequence[float]) -> Noise:
+        """For targets of these standard deviations, in the units of `noise_variance`."""
+        known = self.noise_variance
+        if not isinstance(self.likelihood, LocationLikelihood):
+            return ()
+        if known is None:
+            return (NoiseBelief() if self.learns_noise else NoiseBelief(variance=0.0),) * len(target_std)
+        variances = known if isinstance(known, Sequence) else [known] * len(target_std)
+        if len(variances) != len(target_std):
+            raise ValueError(f"noise_variance has {len(variances)} entries, but y has {len(target_std)} columns")
+        pairs = zip(variances, target_std, strict=True)
+        return tuple(NoiseBelief(math.log(variance) - 2 * math.log(std), 0.0) for variance, std in pairs)
+
+
+def check_numbers(options: Any) -> None:
+    """Of a `Filter`, or of the model's settings, which have the same names."""
+    check_range("rank", options.rank, "[", 1, 1000, "]", whole=True)
+    check_range("process_noise", options.process_noise, "[", 0, math.inf, ")")
+    check_range("forgetting", options.forgetting, "[", 0, 1, ")")
+    check_range("max_steps_per_row", options.max_steps_per_row, "[", 1, math.inf, ")", whole=True)
+    check_range("seed", options.seed, "[", 0, 2**32, ")", whole=True)
+    if options.num_samples is not None:
+        check_range("num_samples", options.num_samples, "[", 4, MAX_SAMPLES, "]", whole=True)
+    if (noise := options.noise_variance) is not None:
+        if not options.likelihood.has_noise_level:
+            raise ValueError(f"noise_variance does not apply to a {type(options.likelihood).__name__} likelihood")
+        for variance in noise if isinstance(noise, Sequence) else [noise]:
+            check_range("noise_variance", variance, "(", 0, math.inf, ")")
+
+
+def default_num_samples(subspace: Subspace) -> int:
+    """Where more stopped helping on the UCI sets, and at most the paper's 25,000. Rounding up reuses cached sets."""
+    per_dimension = 50 if isinstance(subspace, WeightSpace) else 20
+    return min(256 * math.ceil(per_dimension * subspace.dimension / 256), 25_000)

@@ -1,0 +1,50 @@
+"""From a state to the targets' distribution, a few rows at a time."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pgf_lightning._utils.chunking import in_chunks
+from pgf_lightning._utils.precision import full_precision
+from pgf_lightning.distributions import Prediction
+from pgf_lightning.distributions.ensemble import mix_members
+from pgf_lightning.filter.config import Filter
+from pgf_lightning.filter.state import FilterState
+from pgf_lightning.likelihoods import Units
+
+_CHUNK_VALUES = 2**21  # Numbers held at once while predicting: small enough for the processor's cache.
+
+
+class Predictor:
+    """Does once what all predictions from one state share. Rows x are (n, ...), on any device."""
+
+    def __init__(self, config: Filter, state: FilterState, units: Units) -> None:
+        self.likelihood, self.subspace, self.belief = config.likelihood, config.subspace, state.belief
+        self.members, self.device = len(state.noise), units.scale.device
+        self.noise = units.with_noise(state.expected_noise).noise.expand(self.members, 1, -1)
+        self.units = units._replace(noise=self.noise[0, 0])
+        self._outputs = self.subspace.predictor(self.belief)
+
+    def network_inputs(self, x: Tensor) -> Tensor:
+        return x.to(self.device)
+
+    def predict(self, x: Tensor) -> Prediction:
+        return mix_members(self.predict_members(x), self.members)
+
+    @torch.no_grad()
+    def predict_members(self, x: Tensor) -> Prediction:
+        """The first member's rows, then the second's."""
+
+        def summarize(rows: Tensor) -> list[Tensor]:
+            parts = self.likelihood.summarize(self._outputs(rows))
+            return [part.unflatten(0, (self.members, len(rows))) for part in parts]
+
+        summary = tuple(part.flatten(0, 1) for part in self.in_chunks(summarize, x))
+        noise = self.noise.expand(-1, len(x), -1).flatten(0, 1)
+        return self.likelihood.predictive(summary, self.units._replace(noise=noise))
+
+    def in_chunks(self, function: Callable[[Tensor], list[Tensor]], x: Tensor, extra_values: int = 0) -> list[Tensor]:
+        size = max(_CHUNK_VALUES // (self.members * (self.subspace.values_per_prediction + extra_values)), 16)
+        with full_precision(self.device):
+            return in_chunks(lambda rows: function(self.network_inputs(rows)), x, size, axis=1)

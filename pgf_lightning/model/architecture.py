@@ -1,0 +1,99 @@
+"""What the settings leave open, decided once the data's widths are known. The defaults live here.
+
+A checkpoint stores these decisions, so a new default never changes a stored model.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from torch import Tensor
+
+from pgf_lightning.filter import ActivationSpace, OutputSpace, WeightSpace
+from pgf_lightning.filter.config import default_num_samples
+from pgf_lightning.filter.covariances import CovarianceForm
+from pgf_lightning.filter.subspaces import Subspace
+from pgf_lightning.model.settings import Settings, SubspaceName
+from pgf_lightning.networks import MLP, ActivationName, ModuleNetwork, Network
+
+_COMFORTABLE_WEIGHTS = 3_000  # The default layer narrows to stay near this. A row's cost grows with its square.
+_AFFORDABLE_WEIGHTS = 8_000  # `auto` keeps the full covariance up to here: half a gigabyte.
+_AFFORDABLE_DIMENSION = 256  # `auto` samples activations up to here. The cost grows with its cube.
+
+# The gains of the fan-in prior's hidden means, output means and variances, by (linearised, classifies).
+# Logits range further than standardised targets. A sampled network averages over its output weights, so it
+# learns its hidden units only where those weights' means stand clear of zero.
+_GAINS = {
+    (False, False): [1.0, 3.0, 2.8],
+    (False, True): [2.0, 8.0, 20.0],
+    (True, False): [1.5, 1.0, 4.0],
+    (True, True): [3.0, 1.0, 30.0],
+}
+
+
+class Architecture(NamedTuple):
+    subspace: SubspaceName
+    covariance: CovarianceForm
+    standardize: bool | Literal["range"]
+    prior_gains: Sequence[float]  # A user's network has only the variances' gain.
+    hidden: Sequence[int] | None = None  # This and the next two describe the built-in MLP.
+    activation: ActivationName | None = None
+    skip: bool = False
+    num_samples: int | None = None
+
+    def build(self, settings: Settings, example: Tensor, num_outputs: int) -> Subspace:
+        """`example` is one row of the network's inputs, (1, ...), on the device to use."""
+        network: Network
+        if settings.network is not None:
+            network = ModuleNetwork(settings.network.to(example.device), example)
+        else:
+            network = MLP(example.shape[1], self.hidden or [], num_outputs, self.activation or "relu", self.skip)
+            if self.subspace == "activations":
+                return ActivationSpace(network)
+        return WeightSpace(network) if self.subspace == "weights" else OutputSpace(network)
+
+
+def standardization(settings: Settings) -> bool | Literal["range"]:
+    """A user's own network expects the units that it was made for."""
+    return settings.network is None if settings.standardize is None else settings.standardize
+
+
+def resolve(settings: Settings, example: Tensor, num_outputs: int, classifies: bool) -> Architecture:
+    """The arguments are those of `Architecture.build`."""
+    if settings.network is None:
+        chosen = _resolve_mlp(settings, example, num_outputs, classifies)
+    else:
+        name: SubspaceName = "weights" if settings.subspace == "weights" else "outputs"
+        chosen = Architecture(name, "full", standardization(settings), [10.0 if classifies else 1.0])
+    subspace = chosen.build(settings, example, num_outputs)
+    return chosen._replace(
+        covariance=_covariance(settings, subspace.network),
+        num_samples=settings.num_samples or default_num_samples(subspace),
+    )
+
+
+def _resolve_mlp(settings: Settings, example: Tensor, num_outputs: int, classifies: bool) -> Architecture:
+    if settings.prior == "dropconnect":
+        raise ValueError('prior="dropconnect" needs trained weights. Pass them as network=')
+    if example.ndim != 2:
+        raise ValueError(
+            f"the built-in MLP takes x of shape (n, columns), but a row has shape {tuple(example.shape[1:])}. "
+            "Flatten the rows, or pass network="
+        )
+    hidden, subspace = settings.hidden, settings.subspace
+    if hidden is None:
+        hidden = [min(max(_COMFORTABLE_WEIGHTS // (example.shape[1] + num_outputs), 8), 50)]
+    if subspace == "auto":
+        network = MLP(example.shape[1], hidden, num_outputs)
+        affordable = ActivationSpace(network).dimension <= _AFFORDABLE_DIMENSION
+        subspace = "activations" if affordable and _covariance(settings, network) == "full" else "outputs"
+    linearised = subspace == "outputs"
+    activation = settings.activation or ("gelu" if linearised else "relu")
+    gains = _GAINS[linearised, classifies]
+    return Architecture(subspace, "full", standardization(settings), gains, hidden, activation, skip=linearised)
+
+
+def _covariance(settings: Settings, network: Network) -> CovarianceForm:
+    if settings.covariance != "auto":
+        return settings.covariance
+    too_large = network.num_weights > _AFFORDABLE_WEIGHTS and settings.subspace in ("auto", "outputs")
+    return "low_rank" if too_large else "full"

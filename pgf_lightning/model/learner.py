@@ -1,0 +1,98 @@
+"""The holder of a model's state, and the one loop that takes it from row to row."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from pgf_lightning._utils.precision import full_precision
+from pgf_lightning._utils.rows import Rows, as_rows
+from pgf_lightning.filter import Filter, StepInfo
+from pgf_lightning.model import online, replay, warmup
+from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.settings import Settings, checked
+from pgf_lightning.model.state import Counters, Fit, ModelState
+
+
+class Learner:
+    """`state` is replaced only once a call has succeeded. A shallow copy shares every tensor, and goes its own way."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.assembly = Assembly(checked(settings))
+        self.settings, self.likelihood = self.assembly.settings, self.assembly.likelihood
+        self.state: ModelState | None = None
+        self.device = torch.device("cpu")
+
+    @property
+    def current(self) -> ModelState:
+        if self.state is None:
+            raise ValueError("the model has seen no rows yet. Fit or update it, or load a checkpoint")
+        return self.state
+
+    @property
+    def filter(self) -> Filter:
+        return self.assembly.filter(self.current)
+
+    @property
+    def counters(self) -> Counters:
+        return self.state.counters if self.state else Counters()
+
+    @property
+    def fit(self) -> Fit | None:
+        return self.state.fit if self.state else None
+
+    @property
+    def noise_variance(self) -> Tensor | None:
+        """For each target, in the data's units."""
+        if not self.likelihood.has_noise_level:
+            return None
+        units = self.assembly.units(self.current).with_noise(self.current.filter.expected_noise)
+        return units.noise.mean((0, 1)) * units.scale.square()
+
+    def to(self, device: torch.device) -> "Learner":
+        self.device = torch.device("cpu") if device.type == "mps" else device  # Apple's GPUs have no float64.
+        if self.state and self.state.inputs.center.device != self.device:
+            self.state = tree_map_only(Tensor, lambda tensor: tensor.to(self.device), self.state)
+        return self
+
+    def checked(self, x: Any, y: Any) -> Rows:
+        """Rows that fit this model, on its device."""
+        state = self.state
+        x, y = as_rows(x, y, *((state.inputs.center.shape, state.targets.center.shape) if state else ()))
+        # The built-in MLP gains outputs for new classes until the warm-up ends.
+        fixed = state and (state.warmup is None or self.settings.network is not None)
+        self.likelihood.check(y, state.num_outputs if state and fixed else None)
+        return Rows(x.to(self.device), y.to(self.device))
+
+    @torch.inference_mode()
+    def prepare(self, rows: Rows) -> None:
+        """End the warm-up, with the widths and scales of rows that are yet to be absorbed."""
+        if not rows.size:
+            raise ValueError("there are no training rows")
+        if self.state is None or self.state.warmup:
+            known = warmup.joined(self.state, rows)
+            self.state = warmup.start_over(self.assembly, self.state, known, absorb=known.size - rows.size)
+
+    def absorb(self, rows: Rows, ends_fit: bool = False) -> list[StepInfo]:
+        """Absorb the fit's next rows, or others with `ends_fit`: replay would forget those. Returns what each did."""
+        state, assembly, infos = self.state, self.assembly, []
+        if ends_fit and state and state.fit and rows.size:
+            state = state._replace(fit=None)
+        with torch.inference_mode(), full_precision(self.device):
+            for row in range(rows.size):
+                x, y = rows if rows.size == 1 else (rows.x[row : row + 1], rows.y[row : row + 1])
+                if state and state.fit and state.fit.replaying:
+                    state, info = replay.learn(assembly, state, x, y)
+                elif state and not state.warmup:
+                    state, info = online.learn(assembly, state, x, y)
+                else:
+                    state, info = warmup.learn(assembly, state, x, y)
+                    if not state.warmup or self.settings.network is not None:  # The classes are fixed from here.
+                        self.likelihood.check(rows.y, state.num_outputs)
+                if state.fit:
+                    state = state._replace(fit=None) if ends_fit else state.with_fit(absorbed=state.fit.absorbed + 1)
+                if info and not ends_fit:
+                    infos.append(info)
+        self.state = state
+        return infos

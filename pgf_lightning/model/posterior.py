@@ -1,0 +1,78 @@
+"""What a learner's belief says about new rows, in raw units."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import MultivariateNormal
+
+from pgf_lightning._utils.precision import full_precision
+from pgf_lightning._utils.rows import as_inputs
+from pgf_lightning.distributions import GaussianPrediction, Prediction
+from pgf_lightning.filter.predictor import Predictor
+from pgf_lightning.linalg import whiten
+from pgf_lightning.model.learner import Learner
+
+MAX_JOINT_OUTPUTS = 10_000
+
+
+class Posterior(Predictor):
+    """The learner as it is now. Rows that it absorbs later change nothing here."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.state = learner.current
+        super().__init__(learner.filter, self.state.filter, learner.assembly.units(self.state))
+
+    def network_inputs(self, x: Tensor) -> Tensor:
+        return self.state.network_inputs(x.to(self.device))
+
+    def predict(self, x: Any) -> Prediction:
+        return super().predict(self._rows(x))
+
+    @torch.no_grad()
+    def joint(self, x: Any, noise: bool) -> MultivariateNormal:
+        """Of several members, the Gaussian that has their mixture's moments."""
+        rows, outputs = self._rows(x), self.state.num_outputs
+        if (size := len(rows) * outputs) > (limit := int(MAX_JOINT_OUTPUTS / self.members**0.5)):
+            raise ValueError(
+                f"a joint prediction of {size:,} outputs is past the limit of {limit:,}. sample_functions has no limit"
+            )
+        with full_precision(self.device):
+            means, covariances = self.subspace.joint(self.belief, self.network_inputs(rows))
+        mean = means.mean(0)
+        covariance = covariances.mean(0).addmm_((means - mean).T, means - mean, alpha=1 / self.members)
+        offset, scale = (part.expand(len(rows), outputs).flatten() for part in self.likelihood.latent(self.units))
+        mean, covariance = offset + scale * mean, (covariance + covariance.T) * scale.outer(scale / 2)
+        if noise:
+            parts = self.predict_members(rows)
+            if not isinstance(parts, GaussianPrediction):
+                raise ValueError("noise=True needs Gaussian noise. Other targets have no joint Gaussian")
+            keep = torch.arange(size, device=mean.device) % outputs < len(self.units.target_std)
+            mean, covariance = mean[keep], covariance[keep][:, keep]
+            covariance.diagonal().add_(parts.noise_variance.reshape(self.members, -1).mean(0))
+        # More rows than weights, or repeated ones, make it singular.
+        covariance.diagonal().mul_(1 + 1e-9).clamp_(min=1e-300)
+        return MultivariateNormal(mean, covariance, validate_args=False)
+
+    def sample_functions(self, count: int, seed: int | None, balanced: bool = False) -> Callable[[Any], Tensor]:
+        if count < 1:
+            raise ValueError(f"count must be at least 1, not {count}")
+        generator = None if seed is None else torch.Generator().manual_seed(seed)
+        mean, each = self.belief.mean, -(-count // self.members)
+        draws = torch.randn(mean.shape[1], -(-each // (1 + balanced)), generator=generator, dtype=mean.dtype).to(mean)
+        deviations = self.belief.color(whiten(draws) if balanced and draws.shape[1] > len(draws) else draws)
+        evaluate = self.subspace.functions(mean, torch.cat([deviations, -deviations], 2) if balanced else deviations)
+        drawn = self.members * draws.shape[1] * (1 + balanced)
+        chosen = torch.randperm(drawn, generator=generator)[:count] if self.members > 1 else slice(count)
+
+        @torch.no_grad()
+        def functions(x: Any) -> Tensor:
+            values = each * self.subspace.values_per_function
+            (outputs,) = self.in_chunks(lambda rows: [evaluate(rows).flatten(0, 1)[chosen]], self._rows(x), values)
+            return self.likelihood.mean(outputs, self.units).squeeze(2)
+
+        return functions
+
+    def _rows(self, x: Any) -> Tensor:
+        return as_inputs(x, self.state.inputs.center.shape)

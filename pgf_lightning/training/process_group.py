@@ -1,0 +1,115 @@
+"""Sharing a fit among the processes of a distributed Trainer.
+
+Every process gets every row, and holds the whole state between steps, so that predicting and saving need no
+other process. Within a step they share out the members or, where those are too few, the samples.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+from torch.utils._pytree import tree_map_only
+
+from pgf_lightning._utils.rows import Rows
+from pgf_lightning.filter import StepInfo
+from pgf_lightning.filter.members import join_members, take_members
+from pgf_lightning.filter.sampling.sample_set import SampleSet
+from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.learner import Learner
+from pgf_lightning.model.state import KEPT_OUTLIERS, ModelState
+
+
+class ProcessGroup:
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self.worker, settings = learner, copy.copy(learner), learner.settings
+        self.shares_members = settings.members >= distributed.get_world_size()
+        if self.shares_members:
+            self.worker.assembly = Assembly(settings, members=_own_share(settings.members))
+        else:
+            self.worker.assembly = Assembly(settings, sample_set=_SharedSampleSet)
+
+    def absorb(self, rows: Rows) -> list[StepInfo]:
+        """As `Learner.absorb`."""
+        if len(set(_gather(rows.digest()))) > 1:
+            raise ValueError(
+                "the processes got different rows, but each needs them all, in the same order. Use ArrayDataModule, "
+                "or call seed_everything and give the DataLoader no DistributedSampler"
+            )
+        learner, worker, members = self.learner, self.worker, self.worker.assembly.members
+        if state := learner.state:
+            state = state._replace(filter=take_members(state.filter, members))
+            state = state.with_fit(base=state.fit and take_members(state.fit.base, members))
+        worker.state = state
+        if not self.shares_members:
+            infos, learner.state = worker.absorb(rows), worker.state
+            return infos
+        try:
+            result: Any = [worker.absorb(rows), worker.state]
+        except ValueError as error:
+            result = error
+        # A view would be sent with all the members that it is a view of.
+        results = _gather(tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), result))
+        if errors := [result for result in results if isinstance(result, ValueError)]:
+            raise errors[0]
+        all_infos, states = zip(*tree_map_only(Tensor, lambda tensor: tensor.to(learner.device), results), strict=True)
+        learner.state = _joined_state(states)
+        return [_joined_info(infos) for infos in zip(*all_infos, strict=True)]
+
+
+class _SharedSampleSet(SampleSet):
+    """This process's columns of the set."""
+
+    def __init__(self, half: Tensor) -> None:
+        super().__init__(half)
+        share = _own_share(half.shape[1])
+        self.columns = slice(share.start, share.stop)
+        self.half = half[:, self.columns].contiguous()
+
+    def outputs(self, evaluate: Callable[[Tensor], Tensor], center: Tensor, factor: Tensor) -> Tensor:
+        own = super().outputs(evaluate, center, factor).unflatten(1, (2, -1))
+        outputs = own.new_zeros(len(own), 2, self.size // 2, own.shape[3])
+        outputs[:, :, self.columns] = own
+        distributed.all_reduce(outputs)
+        return outputs.flatten(1, 2)
+
+    def sums(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        sums = torch.cat(super().sums(first[..., self.columns], second[..., self.columns]), 1)
+        distributed.all_reduce(sums)
+        return sums[:, :1], sums[:, 1:]
+
+
+def _joined_state(states: Sequence[ModelState]) -> ModelState:
+    first, fits = states[0].counters, [state.fit for state in states if state.fit]
+    outliers = sorted({row for state in states for row in state.counters.outliers})[-KEPT_OUTLIERS:]
+    counters = first._replace(
+        capped=max(state.counters.capped for state in states),
+        gated=first.gated + len(set(outliers) - set(first.outliers)),
+        outliers=tuple(outliers),
+    )
+    return (
+        states[0]
+        ._replace(filter=join_members([state.filter for state in states]), counters=counters)
+        .with_fit(base=join_members([fit.base for fit in fits]), gated=frozenset().union(*(fit.gated for fit in fits)))
+    )
+
+
+def _joined_info(infos: tuple[StepInfo, ...]) -> StepInfo:
+    return infos[0]._replace(
+        forecast=tuple(map(torch.cat, zip(*(info.forecast for info in infos), strict=True))),
+        noise=join_members([info.noise for info in infos]),
+        progress=join_members([info.progress for info in infos]),
+        gated=any(info.gated for info in infos),
+    )
+
+
+def _own_share(count: int) -> range:
+    rank, size = distributed.get_rank(), distributed.get_world_size()
+    return range(count * rank // size, count * (rank + 1) // size)
+
+
+def _gather(value: object) -> list[Any]:
+    values: list[Any] = [None] * distributed.get_world_size()
+    distributed.all_gather_object(values, value)
+    return values

@@ -1,0 +1,335 @@
+"""`ProgressiveNet`: the Lightning shell around the learner."""
+
+import copy
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import lightning
+import torch
+from lightning import Callback, LightningModule
+from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor, nn
+from torch.distributions import MultivariateNormal
+
+from pgf_lightning import _lightning
+from pgf_lightning._utils.files import atomic_write
+from pgf_lightning.active import selection
+from pgf_lightning.callbacks.defaults import missing_defaults
+from pgf_lightning.callbacks.reporting import report
+from pgf_lightning.checkpoints import migrations, objects, schema, store
+from pgf_lightning.distributions import Prediction
+from pgf_lightning.likelihoods import Categorical
+from pgf_lightning.metrics import Scores
+from pgf_lightning.model import driver
+from pgf_lightning.model.learner import Learner
+from pgf_lightning.model.posterior import Posterior
+from pgf_lightning.model.settings import Settings, arguments_of
+from pgf_lightning.model.weight_belief import WeightBelief, set_belief
+from pgf_lightning.tables.memory import TableMemory
+from pgf_lightning.training.checks import check_trainer, default_to_one_pass
+from pgf_lightning.training.run import Run, checked_batch
+from pgf_lightning.training.striding import watches_each_row
+
+if TYPE_CHECKING:
+    from pgf_lightning.model.architecture import Architecture
+    from pgf_lightning.tables.schema import Schema
+
+
+class ProgressiveNet(LightningModule):
+    """A Bayesian neural network that learns one row at a time. Its widths and scales come from the data.
+
+    Its keyword arguments are the [settings][pgf_lightning.model.settings.Settings]. Rows `x` are an array or a
+    tensor of shape (n, ...), or a DataFrame if the model was trained on a table. Every method raises a
+    `ValueError` for rows that are not finite or have the wrong shape, and then leaves the model as it was.
+
+    Examples:
+        >>> model, x = ProgressiveNet(subspace="outputs"), torch.rand(200, 1)
+        >>> model.update(x, 10 * x + 0.1 * torch.randn(200, 1))
+        >>> round(model.predict([[0.5]]).mean.item())
+        5
+    """
+
+    @arguments_of(Settings)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        self._learner: Learner
+        self._likelihood_is_open = settings.get("likelihood") is None
+        # The learner is no submodule, so that `.half()` and `.train()` cannot reach its tensors or the network.
+        self._use(objects.restore_settings(settings | {"network": copy.deepcopy(settings.get("network"))}))
+        self.tables = TableMemory()
+        self.automatic_optimization = False
+        self._posterior: Posterior | None = None
+        self._stored_architecture: Architecture | None = None  # From a checkpoint's header, for its state_dict.
+        self._scores = Scores()
+        self._run: Run | None = None
+
+    # Without a Trainer.
+
+    def update(self, x: Any, y: Any = None) -> None:
+        """Absorb new rows in order: all of them, or none.
+
+        Args:
+            x: Inputs (n, ...), or a DataFrame that holds the targets too.
+            y: Targets (n,) or (n, T). Leave it out for a DataFrame.
+
+        Raises:
+            RuntimeError: During `Trainer.fit`.
+        """
+        x, y, name_row = self.tables.labelled(x, y)
+        if self._run and self._run.trainer.training:
+            raise RuntimeError("update() cannot be called during Trainer.fit, whose replay would forget the rows")
+        driver.update(self.learner, [(x, y)], name_row)
+
+    def prepare(self, x: Any, y: Any) -> None:
+        """Take widths and scales from rows x (n, ...) and y (n, ...) without absorbing them, in place of a warm-up."""
+        self.learner.prepare(self.learner.checked(x, y))
+
+    def predict(self, x: Any) -> Prediction:
+        """Predict the targets of rows x (n, ...).
+
+        Returns:
+            Their distribution, noise included: of batch shape (n,), or (n, T) for several targets.
+
+        Raises:
+            ValueError: If the model has seen no rows.
+        """
+        return self.posterior.predict(self.tables.inputs(x))
+
+    def forward(self, x: Any) -> Prediction:
+        return self.predict(x)
+
+    def predict_joint(self, x: Any, *, noise: bool = False) -> MultivariateNormal:
+        """Predict the function's values on rows x (n, ...) together, or with `noise` their targets.
+
+        Returns:
+            A Gaussian over the n K outputs, row by row: in the targets' units, or else logits or log rates.
+
+        Raises:
+            ValueError: Past 10,000 outputs, or with `noise` that is not Gaussian.
+        """
+        return self.posterior.joint(self.tables.inputs(x), noise)
+
+    def sample_functions(
+        self, count: int = 1, *, seed: int | None = None, balanced: bool = False
+    ) -> Callable[[Any], Tensor]:
+        """Draw plausible functions. `balanced` ones are not independent, but averages over them are far more exact.
+
+        Returns:
+            A function from rows x (n, ...) to their expected targets, (count, n, ...). Later updates don't change it.
+        """
+        functions = self.posterior.sample_functions(count, seed, balanced)
+        return lambda x: functions(self.tables.inputs(x))
+
+    def condition(self, x: Any, y: Any = None) -> "ProgressiveNet":
+        """Like `update`, but leave this model unchanged.
+
+        Returns:
+            A new model that has seen these rows too. It shares this one's tensors, so it is cheap.
+        """
+        twin = copy.copy(self)
+        twin._learner, twin.tables = copy.copy(self._learner), copy.copy(self.tables)  # noqa: SLF001
+        twin.update(x, y)
+        return twin
+
+    def query(
+        self, context: Any, n: int = 1, *, method: str = "expected", targets: Any = None, seed: int = 0
+    ) -> Tensor:
+        """Choose the rows that are most worth labelling.
+
+        Args:
+            context: Unlabelled rows, (rows, ...).
+            n: How many to choose. They are chosen as a set, and are never near copies of each other.
+            method: `expected` gain in accuracy (for regression, fall in variance), `epig`, `bald` or `random`.
+            targets: The rows on which predictions should improve. By default the context.
+            seed: Sets the samples that the look-ahead uses.
+
+        Returns:
+            Indices (n,) into the context, the best first.
+        """
+        return selection.query(self, self.tables.inputs(context), n, method, self.tables.inputs(targets), seed)
+
+    def query_scores(self, context: Any, *, method: str = "expected", targets: Any = None, seed: int = 0) -> Tensor:
+        """What each row's label would be worth by itself, as (rows,). The arguments are those of `query`."""
+        return selection.query_scores(self, self.tables.inputs(context), method, self.tables.inputs(targets), seed)
+
+    def save(self, path: str | Path) -> None:
+        """Write a checkpoint for `load_from_checkpoint`. If that fails, a file already at `path` stays whole."""
+        checkpoint = {
+            "pytorch-lightning_version": lightning.__version__,
+            self.CHECKPOINT_HYPER_PARAMS_KEY: dict(self.hparams),
+            "state_dict": self.state_dict(),
+        }
+        self.on_save_checkpoint(checkpoint)
+        with atomic_write(Path(path)) as file:
+            torch.save(checkpoint, file)
+
+    @property
+    def belief(self) -> WeightBelief:
+        """The Gaussian over the weights.
+
+        Once the model has its widths, you can set it to another model's belief, a `MultivariateNormal`, or a pair
+        (mean, covariance) as `pgf_lightning.filter.init` takes it. Anything that doesn't fit raises a `ValueError`.
+        """
+        return WeightBelief(self.learner)
+
+    @belief.setter
+    def belief(self, value: Any) -> None:
+        if self._run and self._run.trainer.training:
+            raise RuntimeError("the belief cannot be set during Trainer.fit, whose replay would undo it")
+        set_belief(self.learner, value)
+
+    @property
+    def rows_seen(self) -> int:
+        """Rows absorbed so far. Replay adds none."""
+        return self._learner.counters.rows
+
+    @property
+    def noise_variance(self) -> Tensor | None:
+        """Of shape (T,), in the targets' units. None if the likelihood has no single noise level."""
+        return self.learner.noise_variance
+
+    @property
+    def task(self) -> str | None:
+        """Either "classification" or "regression", or None while a table may still decide."""
+        if self._likelihood_is_open and self._learner.state is None:
+            return None
+        return "classification" if self._learner.likelihood.classifies else "regression"
+
+    @property
+    def learner(self) -> Learner:
+        return self._learner.to(self.device)
+
+    @property
+    def posterior(self) -> Posterior:
+        learner = self.learner
+        if self._posterior is None or self._posterior.state is not learner.state:
+            self._posterior = Posterior(learner)
+        return self._posterior
+
+    # Training.
+
+    def configure_callbacks(self) -> list[Callback]:
+        return missing_defaults(self.trainer)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return _NoOptimizer()
+
+    def setup(self, stage: str) -> None:
+        check_trainer(self.trainer)
+        if stage == "fit":
+            default_to_one_pass(self.trainer)
+        if isinstance(self.trainer.strategy, DDPStrategy):
+            _lightning.give_each_process_all_rows(self.trainer)
+            # DistributedDataParallel refuses a module without parameters.
+            self._placeholder: nn.Parameter | None = nn.Parameter(torch.zeros(1))
+
+    def teardown(self, stage: str) -> None:
+        self._placeholder = None
+
+    def on_train_start(self) -> None:
+        loader = self.trainer.train_dataloader
+        if columns := getattr(loader, "schema", None):
+            self._adopt(columns)
+        self._run = Run(self.trainer, self.learner, not watches_each_row(self.trainer, self, ProgressiveNet))
+        if table := getattr(loader, "table", None):
+            self.tables.remember(*table)
+
+    def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
+        assert self._run is not None
+        return {"updates": self._run.step(batch, batch_idx)}
+
+    def on_train_epoch_end(self) -> None:
+        assert self._run is not None
+        self._run.end_pass()
+
+    def on_train_end(self) -> None:
+        self._run = None
+
+    # Held-out rows.
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor] | None:
+        if self.trainer.sanity_checking and self._learner.state is None:
+            return None
+        x, y = checked_batch(self.learner, batch, batch_idx)
+        self._scores.update(self.predict(x), x, y, dataloader_idx)
+        return {"x": x, "y": y}
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor] | None:
+        return self.validation_step(batch, batch_idx, dataloader_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Prediction:
+        return self.predict(batch[0] if isinstance(batch, list | tuple) else batch)
+
+    def on_validation_epoch_start(self) -> None:
+        self._scores = Scores()
+
+    def on_test_epoch_start(self) -> None:
+        self._scores = Scores()
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_held_out("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_held_out("test")
+
+    def _log_held_out(self, stage: str) -> None:
+        scalars = self._scores.compute(stage)
+        if self.trainer.state.fn != "fit":
+            self.log_dict(scalars, sync_dist=True)
+        elif scalars and not self.trainer.sanity_checking:
+            report(self.trainer, scalars)
+
+    # Checkpoints.
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[schema.HEADER] = store.make_header(self._learner, self.tables)
+        if (fit := self._learner.fit) and fit.rows_id and "loops" in checkpoint:
+            _lightning.set_stored_progress(checkpoint, *fit.epoch_and_position, fit.absorbed)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        header = migrations.header_of(checkpoint)
+        self._choose_likelihood(header["settings"]["likelihood"])
+        self._stored_architecture, self.tables = store.read_header(checkpoint, self._learner)
+        if "network" in header and self._learner.settings.network is None:
+            self._use(replace(self._learner.settings, network=objects.restore_module(header["network"])))
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination.update({prefix + name: tensor for name, tensor in store.to_tensors(self._learner).items()})
+
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *_: Any) -> None:
+        own = {name.removeprefix(prefix): tensor for name, tensor in state_dict.items() if name.startswith(prefix)}
+        self._learner = store.from_tensors(own, self._learner, self._stored_architecture)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_posterior": None, "_run": None}
+
+    def _adopt(self, columns: "Schema") -> None:
+        if _lightning.spawns_processes(self.trainer):
+            raise ValueError('spawned processes cannot hand the columns of a table back. Use strategy="ddp"')
+        if self._learner.state and columns != self.tables.schema:
+            raise ValueError("the model has already learnt from other columns than this table's")
+        if columns.classifies:
+            classes = len(columns.targets[0].categories)
+            self._choose_likelihood("bernoulli" if classes == 2 else Categorical(classes))
+            if not self._learner.likelihood.classifies:
+                raise ValueError("the target holds classes, which need a bernoulli or categorical likelihood")
+        self.tables.schema = columns
+
+    def _choose_likelihood(self, likelihood: Any) -> None:
+        if self._likelihood_is_open and self._learner.state is None:
+            self._use(replace(self._learner.settings, likelihood=objects.restore_likelihood(likelihood)))
+
+    def _use(self, settings: Settings) -> None:
+        self._learner = Learner(settings)
+        *_, (outermost, _) = traceback.walk_stack(None)  # Or Lightning looks for each setting among our variables.
+        self.save_hyperparameters(objects.describe_settings(self._learner.settings), frame=outermost)
+
+
+class _NoOptimizer(torch.optim.Optimizer):
+    """Lightning warns if a module has no optimizer."""
+
+    def __init__(self) -> None:
+        super().__init__([{"params": []}], {})

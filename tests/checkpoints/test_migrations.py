@@ -1,0 +1,93 @@
+"""Checkpoints that release 0.1.0 wrote, beside what it predicted from them before and after further rows."""
+
+import pytest
+import stored_models
+import torch
+from helpers import ROOT, assert_same_state, trainer
+from stored_models import FITTED, STOPPED, TABLES, later_rows, predicted, stopped_data, tiny
+from torch.testing import assert_close
+
+from pgf_lightning import ProgressiveNet, TwoPartNet
+from pgf_lightning.checkpoints import migrations
+from pgf_lightning.model import architecture
+
+FOLDER = ROOT / "tests" / "data" / "format-1"
+EXPECTED = torch.load(FOLDER / "expected.pt")
+NAMES = [*FITTED, *TABLES, "warm_up"]
+pytestmark = pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
+
+
+def load(name):
+    return ProgressiveNet.load_from_checkpoint(FOLDER / f"{name}.ckpt", weights_only=True)
+
+
+def assert_predicts(model, name, when):
+    """Sampled networks run in float32, and the LCD points of a later update differ from machine to machine."""
+    (mean, std), (expected_mean, expected_std) = predicted(model, name), EXPECTED[name][when]
+    config = model.learner.filter
+    if when == "after" and not config.has_closed_form:
+        assert ((mean - expected_mean).abs() < 0.5 * expected_std).all()
+        assert_close(std, expected_std, rtol=0.25, atol=0.01)
+    else:
+        tolerance = 1e-7 if model.learner.current.architecture.subspace == "outputs" else 1e-4
+        assert_close((mean, std), (expected_mean, expected_std), rtol=tolerance, atol=tolerance)
+
+
+def test_every_stored_file_is_tested():
+    assert {path.stem for path in FOLDER.glob("*.ckpt")} == {*NAMES, *STOPPED, "two_part"} == set(EXPECTED)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_predicts_as_it_did_and_goes_on_learning(name):
+    model = load(name)
+    assert_predicts(model, name, "before")
+    model.save("current.ckpt")
+    saved = ProgressiveNet.load_from_checkpoint("current.ckpt")
+    for one in (model, saved):
+        one.update(*later_rows(name))
+    assert model.rows_seen == EXPECTED[name]["rows_seen"] + 100
+    assert_predicts(model, name, "after")
+    assert_same_state(saved, model)
+
+
+@pytest.mark.parametrize("name", [*NAMES, *STOPPED])
+def test_nothing_is_lost(name):
+    """Two stored values are derived from others now: whether a scale is final, and the fit's counts as one tensor."""
+    stored = torch.load(FOLDER / f"{name}.ckpt")["state_dict"]
+    migrated = migrations.current_state(stored)
+    kept = {key: value for key, value in migrated.items() if not key.endswith((".settled", "fit.counts"))}
+    assert len(migrated) >= len(stored)
+    assert_same_state(load(name), kept | {"format": torch.tensor(2)})
+
+
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_stopped_fit_resumes(name):
+    assert_predicts(load(name), name, "before")
+    model, runner = tiny(), trainer(max_epochs=3)
+    runner.fit(model, datamodule=stopped_data(name), ckpt_path=FOLDER / f"{name}.ckpt")
+    assert runner.global_step == 180
+    assert_predicts(model, name, "after")
+
+
+@pytest.mark.parametrize("name", ["defaults", "table"])
+def test_new_defaults_change_no_stored_model(name, monkeypatch):
+    load(name).save("current.ckpt")
+    monkeypatch.setattr(architecture, "_COMFORTABLE_WEIGHTS", 20)
+    monkeypatch.setattr(architecture, "_AFFORDABLE_WEIGHTS", 5)
+    monkeypatch.setattr(architecture, "_GAINS", dict.fromkeys(architecture._GAINS, (9.0, 9.0, 99.0)))
+    for model in (load(name), ProgressiveNet.load_from_checkpoint("current.ckpt")):
+        assert_predicts(model, name, "before")
+        model.update(*later_rows(name))
+        assert_predicts(model, name, "after")
+
+
+def test_a_bare_state_dict_is_migrated_too():
+    model = ProgressiveNet(network=stored_models.network(), members=2)
+    model.load_state_dict(torch.load(FOLDER / "own_network.ckpt")["state_dict"])
+    assert_predicts(model, "own_network", "before")
+
+
+def test_a_two_part_network():
+    model = TwoPartNet.load_from_checkpoint(FOLDER / "two_part.ckpt")
+    online = model.condition(*later_rows("two_part"))
+    assert_close({"before": predicted(model, "two_part"), "after": predicted(online, "two_part")}, EXPECTED["two_part"])

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import torch
+from helpers import SUBSPACES, assert_same_state, fit, small, trainer, wave
+from torch.utils.data import DataLoader, TensorDataset
+
+from pgf_lightning import ProgressiveNet
+from pgf_lightning.datamodules import ArrayDataModule
+from pgf_lightning.likelihoods import StudentT
+
+
+@pytest.mark.parametrize("subspace", SUBSPACES)
+@pytest.mark.parametrize("first", [50, 140])
+def test_save_and_load_in_the_middle_of_a_stream(subspace, first):
+    x, y = wave(first + 50)
+    straight, stopped = (small(hidden=[3], subspace=subspace, process_noise=1e-5) for _ in range(2))
+    straight.update(x, y)
+    stopped.update(x[:first], y[:first])
+    stopped.save("model.ckpt")
+    loaded = ProgressiveNet.load_from_checkpoint("model.ckpt", weights_only=True)
+    loaded.update(x[first:], y[first:])
+    assert_same_state(loaded, straight)
+
+
+def test_numpy_settings_and_likelihood_objects_load_weights_only():
+    model = small(hidden=np.array([4]), likelihood=StudentT(np.float64(3)), noise_variance=np.float32(0.5))
+    runner = trainer()
+    runner.fit(model, datamodule=ArrayDataModule(*wave(20)))
+    runner.save_checkpoint("model.ckpt")
+    loaded = ProgressiveNet.load_from_checkpoint("model.ckpt", weights_only=True)
+    assert loaded.learner.likelihood == StudentT(3)
+    assert_same_state(loaded, model)
+
+
+def test_settings_that_the_belief_depends_on_cannot_change():
+    fit(small(), *wave(20)).save("model.ckpt")
+    with pytest.raises(ValueError, match="activation='gelu', which cannot change to 'tanh'"):
+        ProgressiveNet.load_from_checkpoint("model.ckpt", activation="tanh")
+    assert ProgressiveNet.load_from_checkpoint("model.ckpt", process_noise=0.1).learner.filter.process_noise == 0.1
+
+
+def test_the_stored_names_and_the_resolved_settings():
+    """Once this format is released, a change here needs a new one, and a migration."""
+    model = ProgressiveNet(sampler="random")
+    trainer().fit(model, DataLoader(TensorDataset(*map(torch.tensor, wave(5)))))
+    model.save("model.ckpt")
+    checkpoint = torch.load("model.ckpt")
+    groups = {
+        "": "format num_outputs updates surprise_runs log_noise",
+        "belief.": "mean dense pending_left pending_right pending_variance",
+        "prior.": "mean variance",
+        "inputs.": "center std warmup_left",
+        "targets.": "center std warmup_left",
+        "warmup.": "x y",
+        "counters.": "rows capped gated outliers outlying_run",
+        "fit.": "first_row size absorbed rows_id order_id gated",
+    }
+    assert set(checkpoint["state_dict"]) == {key + name for key, names in groups.items() for name in names.split()}
+    resolved = {"hidden": [50], "activation": "relu", "subspace": "activations", "covariance": "full", "skip": False}
+    resolved |= {"standardize": True, "num_samples": 2048, "prior_gains": [1.0, 3.0, 2.8], "likelihood": "gaussian"}
+    assert checkpoint["pgf_lightning"]["settings"] == checkpoint["hyper_parameters"] | resolved
+
+
+def test_settings_left_open_follow_the_checkpoint():
+    runner = trainer(max_steps=10)
+    runner.fit(small(activation="tanh"), datamodule=ArrayDataModule(*wave(20)))
+    runner.save_checkpoint("model.ckpt")
+    model = ProgressiveNet()
+    trainer().fit(model, datamodule=ArrayDataModule(*wave(20)), ckpt_path="model.ckpt")
+    assert_same_state(model, fit(small(activation="tanh"), *wave(20)))
+
+
+def test_a_model_without_rows_can_be_stored():
+    small().save("model.ckpt")
+    assert_same_state(fit(ProgressiveNet.load_from_checkpoint("model.ckpt"), *wave(20)), fit(small(), *wave(20)))
+
+
+def test_a_function_must_be_passed_again():
+    def halves(log_likelihood, remaining):
+        return 0.5
+
+    model = fit(small(subspace="activations", step_size=halves), *wave(20))
+    model.save("model.ckpt")
+    with pytest.raises(ValueError, match="your own step_size, halves"):
+        ProgressiveNet.load_from_checkpoint("model.ckpt")
+    assert_same_state(ProgressiveNet.load_from_checkpoint("model.ckpt", step_size=halves), model)
+    assert_same_state(fit(small(subspace="activations", step_size=0.5), *wave(20)), model)
+
+
+def test_a_newer_format_is_refused():
+    fit(small(), *wave(20)).save("model.ckpt")
+    checkpoint = torch.load("model.ckpt")
+    checkpoint["pgf_lightning"]["format"] += 1
+    torch.save(checkpoint, "model.ckpt")
+    with pytest.raises(ValueError, match="Upgrade"):
+        ProgressiveNet.load_from_checkpoint("model.ckpt")
+
+
+def test_loading_calls_nothing_that_the_file_names():
+    fit(small(), *wave(20)).save("model.ckpt")
+    checkpoint = torch.load("model.ckpt")
+    checkpoint["hyper_parameters"]["likelihood"] = {"class_path": "os.mkdir", "init_args": {"path": "made"}}
+    torch.save(checkpoint, "model.ckpt")
+    with pytest.raises(ValueError, match="cannot be rebuilt"):
+        ProgressiveNet.load_from_checkpoint("model.ckpt")
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    model = fit(small(), *wave(20))
+    model.save("model.ckpt")
+    before = (tmp_path / "model.ckpt").read_bytes()
+
+    def full_disk(checkpoint, file):
+        file.write(b"half")
+        raise OSError("no space")
+
+    monkeypatch.setattr(torch, "save", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        model.save("model.ckpt")
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("model.ckpt", before)]

@@ -1,0 +1,112 @@
+"""Without a GPU, a stand-in device shows where a tensor would be on the wrong one, and what waits for one."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import SUBSPACES, fit, small, trainer, wave
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from pgf_lightning import ProgressiveNet
+from pgf_lightning.datamodules import ArrayDataModule
+from pgf_lightning.filter.state import forecasts
+from pgf_lightning.metrics import Scores
+from pgf_lightning.model.driver import FitDriver
+
+FAR, CPU = torch.device("meta"), torch.device("cpu")
+CASES = [
+    *({"subspace": subspace, "members": 2} for subspace in SUBSPACES),
+    *({"likelihood": name} for name in ("student_t", "heteroscedastic", "poisson", "bernoulli", "categorical")),
+    *({"covariance": form, "rank": 4, "forgetting": 0.05} for form in ("layer", "diagonal", "low_rank")),
+]
+
+
+class StandIn(TorchFunctionMode):
+    """Tensors sent to FAR stay on the CPU, but are marked, and follow the rules of a GPU."""
+
+    waits = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, name = kwargs or {}, function.__name__
+        leaves = tree_leaves((args, kwargs))
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        far = any(is_far(tensor) for tensor in tensors)
+        if function == Tensor.device.__get__:
+            return FAR if far else CPU
+        named = [leaf for leaf in leaves if isinstance(leaf, torch.device)]
+        if name in ("to", "cpu"):
+            far = name == "to" and (named[0] == FAR if named else is_far(tensors[-1]))
+            self.waits += is_far(args[0]) and not far
+        elif far:
+            near = [t for t in tensors if not is_far(t) and t.ndim]
+            indexing = name in ("__getitem__", "__setitem__") and is_far(args[0])
+            assert not [t for t in near if not indexing or t.is_floating_point()], f"{name} mixes devices"
+            assert name not in ("numpy", "__array__"), "NumPy cannot read a GPU"
+            self.waits += name in ("item", "tolist", "__bool__", "__int__", "__float__", "__index__")
+        args, kwargs = tree_map(lambda leaf: CPU if isinstance(leaf, torch.device) else leaf, (args, kwargs))
+        result = function(*args, **kwargs)
+        if name in ("to", "cpu") and far != is_far(args[0]):
+            result = result.clone()
+        for leaf in tree_leaves(result):
+            if isinstance(leaf, Tensor):
+                leaf.far = far or FAR in named
+        return result
+
+
+def is_far(tensor):
+    return vars(tensor).get("far", False)
+
+
+def rows(options, size=20):
+    x, y = wave(size, noise=0.5)
+    labels = {"bernoulli": y > 0, "categorical": np.digitize(y, [-0.5, 0.5]), "poisson": np.round(np.exp(y))}
+    return x, labels.get(options.get("likelihood"), y)
+
+
+@pytest.mark.parametrize("options", CASES, ids=str)
+@pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
+def test_no_tensor_is_made_on_the_wrong_device(options):
+    model = small(**options).to(FAR)
+    with StandIn():
+        x, y = checked = model.learner.checked(*rows(options))
+        driver = FitDriver(model.learner, None)
+        for _ in range(2):
+            infos = model.learner.absorb(checked)
+            driver.end_pass()
+        model.update(x[:10], y[:10] + 50 * (options.get("likelihood") is None))
+        forecasts(model.learner.likelihood, infos).log_prob(y)
+        prediction = model.predict(x.cpu())
+        Scores().update(prediction, x, y)
+        results = prediction.sample(), model.predict_joint(x).mean, model.sample_functions(3)(x), model.belief.mean
+        assert all(map(is_far, results))
+        assert len(model.query(x.cpu(), 3)) == 3
+
+
+def test_the_stand_in_catches_a_stray_tensor():
+    with StandIn(), pytest.raises(AssertionError, match="mixes devices"):
+        torch.ones(2).to(FAR) + torch.ones(2)
+
+
+@pytest.mark.parametrize("options", [{"subspace": "activations", "members": 3}, {"likelihood": "categorical"}])
+def test_a_progression_step_waits_only_for_its_stop_test(options):
+    def waits(steps):
+        model, (x, y) = small(step_size=1 / steps, **options).to(FAR), rows(options)
+        with StandIn() as device:
+            model.prepare(x, y)
+            before = device.waits
+            model.update(x[:1], y[:1])
+            return device.waits - before
+
+    assert waits(12) - waits(2) == 10
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("options", [*CASES, {"hidden": None, "network": nn.Linear(2, 1)}], ids=str)
+def test_cuda_agrees_with_the_cpu(options):
+    (x, y), model = rows(options, 40), small(**options)
+    trainer(accelerator="cuda", devices=1, max_epochs=2).fit(model, datamodule=ArrayDataModule(x, y))
+    model.cuda().save("model.ckpt")
+    expected = fit(small(**options), x, y, 2).predict(x)
+    for one in (model, ProgressiveNet.load_from_checkpoint("model.ckpt", "cpu")):
+        assert ((one.predict(x).mean.cpu() - expected.mean) / expected.stddev).abs().max() < 0.05
