@@ -1,6 +1,5 @@
 """Active learning as a stream: the model chooses each row, and an oracle labels it."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgf_lightning._utils.checks import check_choice, check_range
+from pgf_lightning._utils.checks import check_choice, check_counts, check_range
 from pgf_lightning._utils.rows import Rows, as_inputs, as_rows
 from pgf_lightning.active.selection import METHODS
 
@@ -46,15 +45,9 @@ class ActiveDataModule(StreamDataModule):
         super().__init__(shuffle=False, seed=seed)
         self.pool, self.oracle = as_inputs(pool), oracle
         check_range("budget", budget, "[", 1, len(self.pool), "]", whole=True)
-        check_range("rows_per_query", rows_per_query, "[", 1, math.inf, ")", whole=True)
-        check_range("first_rows", first_rows, "[", 1, math.inf, ")", whole=True)
+        check_counts(rows_per_query=rows_per_query, first_rows=first_rows)
         check_choice("method", method, METHODS)
-        self.budget, self.rows_per_query, self.first_rows, self.method = (
-            budget,
-            rows_per_query,
-            first_rows,
-            method,
-        )
+        self.budget, self.rows_per_query, self.first_rows, self.method = budget, rows_per_query, first_rows, method
         self._validation = as_rows([], []) if validation is None else as_rows(*validation)
         self.val_fraction = 0 if validation is None else None
         self.asked: list[int] = []
@@ -85,15 +78,8 @@ class ActiveDataModule(StreamDataModule):
             rows = np.random.RandomState(self.seed).permutation(left)[: min(self.first_rows, most)]
         else:
             seed = (self.seed * 7919 + len(self.asked)) % 2**32
-            rows = left[
-                model.query(
-                    self.pool[left],
-                    min(self.rows_per_query, most),
-                    method=self.method,
-                    targets=self.pool,
-                    seed=seed,
-                ).numpy()
-            ]
+            count = min(self.rows_per_query, most)
+            rows = left[model.query(self.pool[left], count, method=self.method, targets=self.pool, seed=seed).numpy()]
         _, labels = model.learner.checked(self.pool[rows], self.oracle(rows.tolist()))
         labels = labels.cpu()
         self.asked += rows.tolist()

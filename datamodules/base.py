@@ -64,8 +64,7 @@ class StreamDataModule(LightningDataModule):
     def test_dataloader(self) -> Any:
         return self._held_out("test")
 
-    def predict_dataloader(self) -> Any:
-        return self._held_out("test")
+    predict_dataloader = test_dataloader
 
     def _held_out(self, split: str) -> HeldOutBatches:
         if not getattr(self.splits, split).size:

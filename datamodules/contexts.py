@@ -8,7 +8,7 @@ import numpy as np
 from lightning import LightningDataModule
 from torch import Tensor
 
-from pgf_lightning._utils.checks import check_range
+from pgf_lightning._utils.checks import check_counts
 from pgf_lightning._utils.rows import Rows, as_rows
 
 from .base import check_fractions, split_indices
@@ -45,15 +45,13 @@ class ContextDataModule(LightningDataModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        for name, value in (("train_rows", train_rows), ("test_rows", test_rows), ("batch_size", batch_size)):
-            check_range(name, value, "[", 1, math.inf, ")", whole=True)
+        check_counts(train_rows=train_rows, test_rows=test_rows, batch_size=batch_size)
         check_fractions(val_fraction, test_fraction)
         self.rows, self.seed = as_rows(x, y), seed
         self.train_rows, self.test_rows, self.batch_size = train_rows, test_rows, batch_size
         if contexts is None:
-            contexts = np.random.RandomState(seed).permutation(self.rows.size) % max(
-                self.rows.size // (train_rows + test_rows), 1
-            )
+            count = max(self.rows.size // (train_rows + test_rows), 1)
+            contexts = np.random.RandomState(seed).permutation(self.rows.size) % count
         if np.shape(contexts) != (self.rows.size,):
             raise ValueError(f"contexts must have shape ({self.rows.size},), not {np.shape(contexts)}")
         names, firsts, codes, counts = np.unique(

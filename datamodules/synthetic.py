@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pgf_lightning._utils.checks import check_range
+from pgf_lightning._utils.checks import check_counts, check_range
 from pgf_lightning._utils.rows import Rows, as_rows
 from pgf_lightning.model.stream import HeldOutBatches, RowStream
 
@@ -16,8 +16,7 @@ from .base import Splits, StreamDataModule
 class _GeneratedDataModule(StreamDataModule):
     def __init__(self, num_train: int, num_test: int, noise: float, shuffle: bool, seed: int) -> None:
         super().__init__(shuffle, seed)
-        check_range("num_train", num_train, "[", 1, math.inf, ")", whole=True)
-        check_range("num_test", num_test, "[", 1, math.inf, ")", whole=True)
+        check_counts(num_train=num_train, num_test=num_test)
         check_range("noise", noise, "[", 0, math.inf, ")")
         self.num_train, self.num_test, self.noise = num_train, num_test, noise
 
@@ -43,13 +42,7 @@ class CubicDataModule(_GeneratedDataModule):
     """
 
     def __init__(
-        self,
-        *,
-        num_train: int = 640,
-        num_test: int = 160,
-        noise: float = 3.0,
-        shuffle: bool = True,
-        seed: int = 0,
+        self, *, num_train: int = 640, num_test: int = 160, noise: float = 3.0, shuffle: bool = True, seed: int = 0
     ) -> None:
         super().__init__(num_train, num_test, noise, shuffle, seed)
 
@@ -86,7 +79,7 @@ class MoonsDataModule(_GeneratedDataModule):
     ) -> None:
         super().__init__(num_train, num_test, noise, shuffle=not rotations, seed=seed)
         check_range("rotations", rotations, "[", 0, math.inf, ")", whole=True)
-        check_range("rows_per_rotation", rows_per_rotation, "[", 1, math.inf, ")", whole=True)
+        check_counts(rows_per_rotation=rows_per_rotation)
         check_range("degrees", degrees, "[", -360, 360, "]")
         self.rotations, self.degrees, self.rows_per_rotation = rotations, degrees, rows_per_rotation
         self._stream: RowStream | None = None

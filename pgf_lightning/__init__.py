@@ -5,21 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pgf_lightning.estimators import PGFClassifier, PGFRegressor
-    from pgf_lightning.likelihoods import Likelihood
-    from pgf_lightning.model.notices import OutlierWarning, StepLimitWarning
-    from pgf_lightning.training.progressive_net import ProgressiveNet
-    from pgf_lightning.training.two_part_net import TwoPartNet
-
-__all__ = [
-    "Likelihood",
-    "OutlierWarning",
-    "PGFClassifier",
-    "PGFRegressor",
-    "ProgressiveNet",
-    "StepLimitWarning",
-    "TwoPartNet",
-]
+    from pgf_lightning.estimators import PGFClassifier as PGFClassifier
+    from pgf_lightning.estimators import PGFRegressor as PGFRegressor
+    from pgf_lightning.likelihoods import Likelihood as Likelihood
+    from pgf_lightning.model.notices import OutlierWarning as OutlierWarning
+    from pgf_lightning.model.notices import StepLimitWarning as StepLimitWarning
+    from pgf_lightning.training.progressive_net import ProgressiveNet as ProgressiveNet
+    from pgf_lightning.training.two_part_net import TwoPartNet as TwoPartNet
 
 # Loaded on first use: torch and Lightning take seconds to import, and `pgf --help` needs neither.
 _HOMES = {
@@ -31,6 +23,7 @@ _HOMES = {
     "StepLimitWarning": "model.notices",
     "TwoPartNet": "training.two_part_net",
 }
+__all__ = list(_HOMES)
 
 # In a checkout, the configs and datamodules subpackages lie beside this folder.
 _ROOT = Path(__file__).parent.parent

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pgf_lightning._utils.checks import check_range
+from pgf_lightning._utils.checks import check_counts
 from pgf_lightning.distributions import Prediction
 from pgf_lightning.likelihoods import Categorical
 from pgf_lightning.model import driver
@@ -43,7 +43,7 @@ class _Estimator(BaseEstimator, Settings):
 
     def _fit(self, x: Any, y: np.ndarray) -> None:
         if self.max_epochs != "auto":
-            check_range("max_epochs", self.max_epochs, "[", 1, np.inf, ")", whole=True)
+            check_counts(max_epochs=self.max_epochs)
         cells = self._cells(x, y, reset=True)
         learner, schema = self._new_learner(), self._infer_schema(sample_rows([cells]))
         rows, settings = learner.checked(Encoder(schema).inputs(cells), y), learner.settings

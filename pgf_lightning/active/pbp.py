@@ -63,8 +63,7 @@ def absorb(layers: list[Layer], x: Tensor, y: Tensor, noise: Tensor | None, onli
             narrowed = variances - variances.square() * (to_means.square() - 2 * to_variances)
             valid = narrowed > 0
             updated[index] = Layer(
-                torch.where(valid, means + variances * to_means, means),
-                torch.where(valid, narrowed, variances),
+                torch.where(valid, means + variances * to_means, means), torch.where(valid, narrowed, variances)
             )
         if index:
             to_mean = (by_mean @ means + 2 * mean * (by_variance @ variances))[..., :-1]

@@ -30,18 +30,14 @@ class Queryable(Protocol):
     def sample_functions(self, count: int, *, seed: int | None, balanced: bool) -> Callable[[Any], Tensor]: ...
 
 
-def query_scores(
-    model: Queryable, context: Any, method: str = "expected", targets: Any = None, seed: int = 0
-) -> Tensor:
+def query_scores(model: Queryable, context: Any, method: str, targets: Any, seed: int) -> Tensor:
     """What each row's label would be worth by itself."""
     check_choice("method", method, METHODS[:-1])
     context, targets = _checked(context, targets)
     return _Scorer(model, targets, method, torch.Generator().manual_seed(seed)).scores(context)
 
 
-def query(
-    model: Queryable, context: Any, n: int = 1, method: str = "expected", targets: Any = None, seed: int = 0
-) -> Tensor:
+def query(model: Queryable, context: Any, n: int, method: str, targets: Any, seed: int) -> Tensor:
     """The indices of the n rows to label, the best first."""
     check_choice("method", method, METHODS)
     context, targets = _checked(context, targets)

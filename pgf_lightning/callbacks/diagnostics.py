@@ -4,32 +4,28 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 from torch import Tensor
 
-from pgf_lightning.callbacks.reporting import checked_interval, learner_of, report, step_of
+from pgf_lightning.callbacks.reporting import IntervalCallback, learner_of, report, step_of
 from pgf_lightning.filter.members import take_members
 from pgf_lightning.filter.progression import Progress
 from pgf_lightning.filter.subspaces import OutputSpace
 
 
-class FilterDiagnostics(Callback):
+class FilterDiagnostics(IntervalCallback):
     """Logs `filter/*`: progression steps, effective sample size, capped and gated rows, and the noise.
 
     Args:
         every_n_rows: By default the Trainer's `log_every_n_steps`.
     """
 
-    def __init__(self, every_n_rows: int | None = None) -> None:
-        self.every_n_rows = checked_interval(every_n_rows)
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._window: list[tuple[Progress, ...]] = []
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        for info in outputs["updates"]:
-            self._window.append(info.progress)
-        if len(self._window) >= (self.every_n_rows or trainer.log_every_n_steps or 50):  # type: ignore[attr-defined]
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._window += (info.progress for info in outputs["updates"])
+        if len(self._window) >= self.interval(trainer):
             self._log(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -54,7 +50,7 @@ class FilterDiagnostics(Callback):
         report(trainer, scalars)
 
 
-class CovarianceDiagnostics(Callback):
+class CovarianceDiagnostics(IntervalCallback):
     """Logs `covariance/*` at intervals and when the fit ends. Of several members, the first stands for all.
 
     Args:
@@ -63,16 +59,10 @@ class CovarianceDiagnostics(Callback):
 
     max_weights = 4_000  # Beyond it even one decomposition can outlast a fit, so only the trace is logged.
 
-    def __init__(self, every_n_rows: int | None = None) -> None:
-        self.every_n_rows = checked_interval(every_n_rows)
-        self._last_step = self._interval = 0
-
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._last_step, self._interval = step_of(pl_module) if learner_of(pl_module).state else 0, 0
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not outputs["updates"]:
             return
         if not self._interval:

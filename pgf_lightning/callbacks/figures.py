@@ -28,13 +28,7 @@ class Figures(Callback):
         self._batches, self._count = [], 0
 
     def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if outputs and dataloader_idx == 0 and self._count < self.max_rows:
             self._batches.append((outputs["x"], outputs["y"]))

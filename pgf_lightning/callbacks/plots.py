@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import torch
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -29,12 +28,7 @@ def figures_for(predict: Predict, x: Tensor, y: Tensor) -> dict[str, Figure]:
 def predictive_band(predict: Predict, x: Tensor, y: Tensor) -> Figure:
     """The mean and its uncertainty over one input, reaching half as far again as the rows."""
     figure = _figure()
-    draw_band(figure.subplots(), predict, x, y)
-    figure.axes[0].legend(frameon=False)
-    return figure
-
-
-def draw_band(axes: Axes, predict: Predict, x: Tensor, y: Tensor) -> None:
+    axes = figure.subplots()
     grid = _span(x, margin=0.25, steps=300)
     prediction = predict(grid)
     mean, reach = prediction.mean.cpu(), 1.96 * prediction.epistemic_variance.sqrt().cpu()
@@ -44,6 +38,8 @@ def draw_band(axes: Axes, predict: Predict, x: Tensor, y: Tensor) -> None:
     axes.plot(grid, mean, color="C0", label="mean")
     axes.scatter(x.cpu(), y.cpu(), s=5, color="black", alpha=0.6, linewidths=0, label="held-out rows")
     axes.set(xlabel="x", ylabel="y")
+    axes.legend(frameon=False)
+    return figure
 
 
 def decision_surface(predict: Predict, x: Tensor, y: Tensor) -> Figure:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
+from pgf_lightning._utils.checks import check_counts
 from pgf_lightning.model.learner import Learner
 
 
@@ -39,7 +40,10 @@ def run_dir(trainer: Trainer) -> Path:
     return Path(trainer.default_root_dir)
 
 
-def checked_interval(every_n_rows: int | None) -> int | None:
-    if every_n_rows is not None and every_n_rows < 1:
-        raise ValueError(f"every_n_rows must be at least 1, not {every_n_rows}")
-    return every_n_rows
+class IntervalCallback(Callback):
+    def __init__(self, every_n_rows: int | None = None) -> None:
+        check_counts(every_n_rows=1 if every_n_rows is None else every_n_rows)
+        self.every_n_rows = every_n_rows
+
+    def interval(self, trainer: Any) -> int:
+        return self.every_n_rows or trainer.log_every_n_steps or 50

@@ -3,40 +3,34 @@
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 from torchmetrics import MetricCollection
 
-from pgf_lightning.callbacks.reporting import checked_interval, learner_of, report
+from pgf_lightning.callbacks.reporting import IntervalCallback, learner_of, report
 from pgf_lightning.filter.state import StepInfo, forecasts
 from pgf_lightning.metrics import default_metrics
 
 
-class StreamMetrics(Callback):
+class StreamMetrics(IntervalCallback):
     """Logs `stream/*` over the latest rows, and `stream_total/*` over the fit. Replayed rows don't count.
 
     Args:
         every_n_rows: The window's length. By default the Trainer's `log_every_n_steps`.
     """
 
-    def __init__(self, every_n_rows: int | None = None) -> None:
-        self.every_n_rows = checked_interval(every_n_rows)
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._rows: list[StepInfo] = []
-        self._window = self._totals = MetricCollection({})
+        self._window, self._totals = MetricCollection({}), MetricCollection({})
         self._restored: dict[str, Any] = {}
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._rows, self._window, self._totals, self._restored = [], MetricCollection({}), MetricCollection({}), {}
-
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         for info in outputs["updates"]:
             if info.replayed:
                 continue
             if self._rows and info.forecast[0].shape != self._rows[0].forecast[0].shape:  # A new class.
                 self._score(trainer)
             self._rows.append(info)
-            if len(self._rows) >= (self.every_n_rows or trainer.log_every_n_steps or 50):  # type: ignore[attr-defined]
+            if len(self._rows) >= self.interval(trainer):
                 self._score(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -82,10 +82,7 @@ def _describe_likelihood(likelihood: Any) -> str | dict[str, Any]:
             return name
     module = "pgf_lightning.likelihoods" if cls in LIKELIHOODS.values() else cls.__module__
     attributes = {name: plain(value) for name, value in vars(likelihood).items()}
-    return {
-        "class_path": f"{module}.{cls.__name__}",
-        "init_args": attributes if _is_plain(attributes) else None,
-    }
+    return {"class_path": f"{module}.{cls.__name__}", "init_args": attributes if _is_plain(attributes) else None}
 
 
 def _is_plain(value: Any) -> bool:

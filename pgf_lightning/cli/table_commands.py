@@ -4,8 +4,10 @@ import argparse
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import yaml
 from filelock import FileLock
@@ -13,7 +15,7 @@ from filelock import FileLock
 from pgf_lightning.checkpoints.store import read_checkpoint
 from pgf_lightning.model import driver
 from pgf_lightning.model.stream import RowStream
-from pgf_lightning.tables.chunks import Chunk, frame_chunk, name_key
+from pgf_lightning.tables.chunks import Chunk, name_key
 from pgf_lightning.tables.inference import numeric_schema
 from pgf_lightning.tables.reading import Table
 from pgf_lightning.tables.schema import Encoder
@@ -32,20 +34,14 @@ def run(arguments: argparse.Namespace, others: list[str]) -> None:
     if command != "update" and _same_file(arguments.output, arguments.ckpt_path):
         raise ValueError("--output would overwrite the checkpoint")
     if command == "predict":
-        _predict(arguments, others)
-    elif command == "query":
-        _query(arguments)
-    else:
-        _update(arguments)
+        return _predict(arguments, others)
+    return _query(arguments) if command == "query" else _update(arguments)
 
 
 def _predict(arguments: argparse.Namespace, others: list[str]) -> None:
     model = _load(arguments.ckpt_path)
-    if arguments.path:
-        encoder, chunks = _open(model, arguments)
-    else:
-        chunks = _test_rows(model, [*others, "--ckpt_path", str(arguments.ckpt_path)])
-        encoder, chunks = _encoder_for(model, chunks, Spelling(), None)
+    rows = None if arguments.path else _test_rows(model, [*others, "--ckpt_path", str(arguments.ckpt_path)])
+    encoder, chunks = _open(model, arguments, rows)
 
     def predicted(chunk: Chunk) -> tuple[Chunk, dict[str, np.ndarray]]:
         prediction = model.predict(torch.from_numpy(encoder.inputs(chunk)))
@@ -98,32 +94,23 @@ def _load(path: Path) -> ProgressiveNet:
     return ProgressiveNet.load_from_checkpoint(path, "cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _open(model: ProgressiveNet, arguments: argparse.Namespace) -> tuple[Encoder, Iterator[Chunk]]:
-    table = Table(arguments.path, arguments.encoding, arguments.delimiter, arguments.sheet)
-    spelling = Spelling.of(arguments.decimal, arguments.dayfirst, yaml.safe_load(arguments.na_values or ""))
-    return _encoder_for(model, iter(table), spelling, table)
-
-
-def _encoder_for(
-    model: ProgressiveNet, chunks: Iterator[Chunk], spelling: Spelling, table: Table | None
-) -> tuple[Encoder, Iterator[Chunk]]:
-    first, state = next(chunks), model.learner.current
+def _open(model: ProgressiveNet, arguments: argparse.Namespace, rows: Any = None) -> tuple[Encoder, Iterator[Chunk]]:
+    table = Table(rows or arguments.path, arguments.encoding, arguments.delimiter, arguments.sheet)
+    first, state = next(chunks := iter(table)), model.learner.current
     schema = model.tables.schema or numeric_schema(first.names, state.inputs.center.numel(), len(state.targets.center))
-    return Encoder(schema, spelling).look_at(first, table.delimiter if table else None), chain([first], chunks)
+    spelling = Spelling.of(arguments.decimal, arguments.dayfirst, yaml.safe_load(arguments.na_values or ""))
+    return Encoder(schema, spelling).look_at(first, table.delimiter), chain([first], chunks)
 
 
-def _test_rows(model: ProgressiveNet, options: list[str]) -> Iterator[Chunk]:
+def _test_rows(model: ProgressiveNet, options: list[str]) -> Iterator[pd.DataFrame]:
     if model.tables.schema or len(options) == 2:
         raise ValueError("predict needs --data.path")
     from pgf_lightning.cli.trainer_commands import Command
 
     for x, y in Command("test", options).datamodule.predict_dataloader():
-        names = [
-            f"{letter}{i}" if part.shape[1] > 1 else letter
-            for letter, part in (("x", x), ("y", y))
-            for i in range(part.shape[1])
-        ]
-        yield frame_chunk(torch.cat([x, y], dim=1).numpy())._replace(names=names)
+        sizes = {"x": x.shape[1], "y": y.shape[1]}
+        names = [f"{letter}{i}" if size > 1 else letter for letter, size in sizes.items() for i in range(size)]
+        yield pd.DataFrame(torch.cat([x, y], dim=1).numpy(), columns=names)
 
 
 def _same_file(first: Path, second: Path) -> bool:

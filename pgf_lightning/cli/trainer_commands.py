@@ -20,8 +20,8 @@ from pgf_lightning.callbacks import Figures, StreamCheckpoint
 from pgf_lightning.callbacks.reporting import run_dir
 from pgf_lightning.checkpoints.store import read_checkpoint
 from pgf_lightning.model.settings import Settings, values_of
-from pgf_lightning.training.checks import check_trainer
 from pgf_lightning.training.progressive_net import ProgressiveNet
+from pgf_lightning.training.run import check_trainer
 
 
 def run(options: argparse.Namespace, others: list[str]) -> None:
@@ -123,9 +123,7 @@ class Command(LightningCLI):
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """One line, in place of a page of usage and of each type that a misspelt choice failed to be."""
-        choice = re.search(
-            r'key "(\S+)":.*?Expected a (?:typing\.)?Literal\[(.*?)\].*Got value: (\S+)', message, re.DOTALL
-        )
+        choice = re.search(r'key "(\S+)":.*?Literal\[(.*?)\].*(?:Got|Given) value: (\w+)\s*$', message, re.DOTALL)
         raise ValueError("{} must be one of {}, not {!r}".format(*choice.groups()) if choice else message) from ex
 
 

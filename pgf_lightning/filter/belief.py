@@ -1,4 +1,4 @@
-"""The Gaussian belief over the weights, and the way into a subspace."""
+"""The Gaussian belief over the weights, and conditioning it through a subspace."""
 
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -67,3 +67,18 @@ def project(center: Tensor, covariance: Tensor, cross_covariance: Tensor) -> Pro
     whitener, sound = vectors * torch.where(alive, values.rsqrt(), 0)[:, None], failed[:, None, None] == 0
     root, gain = root.where(sound, whitener * values[:, None]), gain.where(sound, whitener.mT @ cross_covariance)
     return Projection(center, covariance, root, gain)
+
+
+def kalman_update(
+    belief: Belief, covariance: Tensor, cross_covariance: Tensor, errors: Tensor, noise: Tensor
+) -> Belief:
+    """The progression's closed form for Gaussian noise on linearised outputs. It is right even 30 sd from the forecast.
+
+    It takes the outputs' covariance (M, K, K), theirs with the weights (M, K, D), and errors and noise (M, 1, K).
+    """
+    if covariance.shape[1] == 1:  # Needs no whitening.
+        change = covariance.clamp(min=0).add_(noise).reciprocal_()
+        return belief.lift(cross_covariance, errors * change, change.neg_())
+    total = covariance + noise[:, 0].diag_embed()
+    whitened = project(errors[:, 0], total, torch.cat([cross_covariance, errors.mT], 2)).gain
+    return belief.lift(whitened[..., :-1], whitened[..., -1:].mT, -torch.ones_like(noise[:, 0]).diag_embed())

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import torch
 
-from pgf_lightning._utils.checks import check_choice, check_range
+from pgf_lightning._utils.checks import check_choice, check_counts, check_positive, check_range
 from pgf_lightning.filter.covariances import CovarianceForm, Structure
 from pgf_lightning.filter.noise import Noise, NoiseBelief
 from pgf_lightning.filter.progression import StepRule, adaptive_step
@@ -25,20 +25,15 @@ MAX_SAMPLES = 100_000
 class Filter:
     """The fixed choices that `init`, `step` and `predict` take as their first argument.
 
+    The arguments that are not listed mean what the model's [settings][pgf_lightning.model.settings.Settings] do.
+
     Args:
         subspace: The network, wrapped in the choice of what to sample.
         likelihood: How targets arise from the network's outputs.
         noise_variance: One number, or one for each target. By default it is learnt, starting from 0.05.
         sampler: Gives the points that stand for N(0, I).
-        num_samples: N. By default about 20 for each dimension of the subspace, or 50 in a `WeightSpace`.
         step_rule: Gives the size of each progression step.
-        max_steps_per_row: A row that needs more progression steps is absorbed in part.
-        covariance: The form in which the belief holds its covariance.
-        rank: How many directions the `low_rank` form keeps.
-        process_noise: Variance added to every weight after each row.
-        forgetting: The share of all that was learnt to forget after each row.
         gate: Whether to give outliers almost no weight, and to follow shifts. It expects targets of variance 1.
-        seed: Sets the samples' orientations.
         device: Where the state and the samples live.
         sample_set: Evaluates and weighs the points. A subclass can share that among processes.
 
@@ -122,7 +117,7 @@ def check_numbers(options: Any) -> None:
     check_range("rank", options.rank, "[", 1, 1000, "]", whole=True)
     check_range("process_noise", options.process_noise, "[", 0, math.inf, ")")
     check_range("forgetting", options.forgetting, "[", 0, 1, ")")
-    check_range("max_steps_per_row", options.max_steps_per_row, "[", 1, math.inf, ")", whole=True)
+    check_counts(max_steps_per_row=options.max_steps_per_row)
     check_range("seed", options.seed, "[", 0, 2**32, ")", whole=True)
     if options.num_samples is not None:
         check_range("num_samples", options.num_samples, "[", 4, MAX_SAMPLES, "]", whole=True)
@@ -130,7 +125,7 @@ def check_numbers(options: Any) -> None:
         if not options.likelihood.has_noise_level:
             raise ValueError(f"noise_variance does not apply to a {type(options.likelihood).__name__} likelihood")
         for variance in noise if isinstance(noise, Sequence) else [noise]:
-            check_range("noise_variance", variance, "(", 0, math.inf, ")")
+            check_positive(noise_variance=variance)
 
 
 def default_num_samples(subspace: Subspace) -> int:

@@ -26,13 +26,13 @@ class Subspace(ABC):
     Shapes: x is one row (1, ...), z is (M, k, N) for N samples, and outputs are (M, N, K).
     """
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    dimension: int  # k, the length of z.
+    values_per_function: int  # Roughly how many numbers a prediction holds for each row, member and sampled function.
+    values_per_prediction: int  # And for each row and member.
 
-    @property
-    @abstractmethod
-    def dimension(self) -> int:
-        """k, the length of z."""
+    def __init__(self, network: Network) -> None:
+        self.network, self.dimension, self.values_per_function = network, network.num_weights, network.width
+        self.values_per_prediction = _num_prediction_samples(network.num_weights) * network.width
 
     @abstractmethod
     def project(self, belief: Belief, x: Tensor) -> Projection: ...
@@ -58,15 +58,6 @@ class Subspace(ABC):
         deviations = samples - samples.mean(1, keepdim=True)
         return samples.mean(1), deviations.mT @ deviations / samples.shape[1]
 
-    @property
-    def values_per_prediction(self) -> int:
-        """Roughly how many numbers the predictor holds for each row and member."""
-        return _num_prediction_samples(self.network.num_weights) * self.values_per_function
-
-    @property
-    def values_per_function(self) -> int:
-        return self.network.width
-
     def _fixed_functions(self, belief: Belief) -> Callable[[Tensor], Tensor]:
         half = belief.color(_prediction_samples(self.network.num_weights, belief.mean.device))
         return self.functions(belief.mean, torch.cat([half, -half], 2))
@@ -74,10 +65,6 @@ class Subspace(ABC):
 
 class WeightSpace(Subspace):
     """z is all the weights: the paper's Algorithm 1 to the letter, with the network as a black box."""
-
-    @property
-    def dimension(self) -> int:
-        return self.network.num_weights
 
     def project(self, belief: Belief, x: Tensor) -> Projection:
         covariance = belief.covariance
@@ -97,11 +84,8 @@ class ActivationSpace(Subspace):
         if not isinstance(network, MLP) or network.skip:
             raise ValueError("ActivationSpace needs an MLP without a skip path")
         super().__init__(network)
-
-    @property
-    def dimension(self) -> int:
-        units, fan_in = self.network.shapes[0]
-        return self.network.num_weights - units * (fan_in - 1)
+        units, fan_in = network.shapes[0]
+        self.dimension = network.num_weights - units * (fan_in - 1)
 
     def project(self, belief: Belief, x: Tensor) -> Projection:
         units, fan_in = self.network.shapes[0]
@@ -126,9 +110,10 @@ class ActivationSpace(Subspace):
 class OutputSpace(Subspace):
     """z is the outputs of the network, linearised at the mean m: f(m) + J (θ − m)."""
 
-    @property
-    def dimension(self) -> int:
-        return self.network.num_outputs
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self.dimension = self.values_per_function = network.num_outputs
+        self.values_per_prediction = network.num_outputs * (3 * network.num_weights + NUM_NODES)
 
     def project(self, belief: Belief, x: Tensor) -> Projection:
         return project(*self.moments(belief, x))
@@ -160,14 +145,6 @@ class OutputSpace(Subspace):
 
     def joint(self, belief: Belief, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.moments(belief, x)[:2]
-
-    @property
-    def values_per_prediction(self) -> int:
-        return self.dimension * (3 * self.network.num_weights + NUM_NODES)
-
-    @property
-    def values_per_function(self) -> int:
-        return self.dimension
 
 
 def _num_prediction_samples(num_weights: int) -> int:

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 
 from pgf_lightning.distributions.outputs import GaussianOutputs, SampledOutputs
-from pgf_lightning.filter.belief import Belief, Projection
+from pgf_lightning.filter.belief import Belief, Projection, kalman_update
 from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.drift import follow_shifts, predict_step
 from pgf_lightning.filter.innovation import Innovation, Replay, assess
-from pgf_lightning.filter.kalman import kalman_update
 from pgf_lightning.filter.progression import Progress, Samples, progress
 from pgf_lightning.filter.sampling.sample_set import reorient
 from pgf_lightning.filter.state import FilterState, StepInfo

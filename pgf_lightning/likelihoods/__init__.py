@@ -16,17 +16,4 @@ LIKELIHOODS: dict[LikelihoodName, type[Likelihood]] = {
     "heteroscedastic": Heteroscedastic,
 }
 
-__all__ = [
-    "LIKELIHOODS",
-    "Bernoulli",
-    "Categorical",
-    "Gaussian",
-    "Heteroscedastic",
-    "Likelihood",
-    "LikelihoodName",
-    "LocationLikelihood",
-    "Poisson",
-    "StudentT",
-    "Summary",
-    "Units",
-]
+__all__ = ["Bernoulli", "Categorical", "Gaussian", "Heteroscedastic", "Likelihood", "Poisson", "StudentT"]

@@ -21,6 +21,7 @@ from pgf_lightning.networks import ModuleNetwork
 
 MAX_DENSE_WEIGHTS = 20_000
 _COVARIANCE_COPIES = 5  # Held at once while replaying.
+_PASSED_ON = ("noise_variance", "max_steps_per_row", "rank", "process_noise", "forgetting", "seed")
 
 
 class Assembly:
@@ -80,19 +81,14 @@ class Assembly:
         return Filter(
             subspace,
             self.likelihood,
-            noise_variance=settings.noise_variance,
             sampler=sampler,
             num_samples=settings.num_samples or architecture.num_samples,
             step_rule=step if callable(step) else fixed_step(step) if step else adaptive_step,
-            max_steps_per_row=settings.max_steps_per_row,
             covariance=architecture.covariance,
-            rank=settings.rank,
-            process_noise=settings.process_noise,
-            forgetting=settings.forgetting,
             gate=True,
-            seed=settings.seed,
             device=example.device,
             sample_set=self.sample_set,
+            **{name: getattr(settings, name) for name in _PASSED_ON},
         )
 
     def __getstate__(self) -> dict[str, Any]:

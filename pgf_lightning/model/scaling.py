@@ -29,12 +29,7 @@ class Scale(NamedTuple):
         reach = 2 * torch.maximum(high - low, exception)
         clipped = rows.clamp(low - reach, high + reach) - median
         std = torch.maximum(clipped.std(dim=0, correction=0), exception / 4)
-        return cls(
-            median + clipped.mean(dim=0),
-            std,
-            torch.where(std == 0, WARMUP_ROWS, 0),
-            bool(std.all()),
-        )
+        return cls(median + clipped.mean(dim=0), std, torch.where(std == 0, WARMUP_ROWS, 0), bool(std.all()))
 
     @classmethod
     def of_inputs(cls, rows: Tensor) -> "Scale":

@@ -1,7 +1,6 @@
 """The model's settings. `ProgressiveNet`, the estimators and the command line all take them from here."""
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Concatenate, Literal, ParamSpec, get_args, get_origin
@@ -9,7 +8,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, get_args, get_origin
 import numpy as np
 from torch import nn
 
-from pgf_lightning._utils.checks import check_choice, check_range
+from pgf_lightning._utils.checks import check_choice, check_positive, check_range
 from pgf_lightning.filter import Sampler, StepRule
 from pgf_lightning.filter.config import check_numbers
 from pgf_lightning.filter.covariances import CovarianceForm
@@ -90,7 +89,7 @@ def checked(given: Settings) -> Settings:
     check_range("members", settings.members, "[", 1, 1000, "]", whole=True)
     check_choice("learn_prior", settings.learn_prior, [True, False])
     if settings.prior_variance is not None:
-        check_range("prior_variance", settings.prior_variance, "(", 0, math.inf, ")")
+        check_positive(prior_variance=settings.prior_variance)
     if settings.step_size is not None and not callable(settings.step_size):
         check_range("step_size", settings.step_size, "[", 1 / settings.max_steps_per_row, 1, "]")
     _check_network(settings)

@@ -13,14 +13,8 @@ class Network(Protocol):
     num_weights: int
     num_outputs: int
     width: int  # The most values that one layer holds for one row. It sets the size of chunks.
-
-    @property
-    def layer_sizes(self) -> Sequence[int]:
-        """How many of the weights each layer has, in order."""
-
-    @property
-    def output_biases(self) -> Sequence[int]:
-        """Where the outputs' biases are among the weights. Empty if unknown."""
+    layer_sizes: Sequence[int]  # How many of the weights each layer has, in order.
+    output_biases: Sequence[int]  # Where the outputs' biases are among the weights. Empty if unknown.
 
     def evaluate(self, weights: Tensor, x: Tensor) -> Tensor:
         """Outputs (S, n, K) for weights (S, D) and rows x (n, ...), in the network's working precision."""

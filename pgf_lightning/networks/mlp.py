@@ -58,16 +58,15 @@ class MLP:
         self.skip = skip and bool(hidden)
         if self.skip:
             self.shapes[-1] = (num_outputs, hidden[-1] + num_inputs + 1)
-        self.layer_sizes = [units * fan_in for units, fan_in in self.shapes]
+        self.layer_sizes: Sequence[int] = [units * fan_in for units, fan_in in self.shapes]
         self.num_weights = sum(self.layer_sizes)
         self.input_shape, self.num_outputs = torch.Size([num_inputs]), num_outputs
         self.width = max([*hidden, num_outputs])
         self.activation = ACTIVATIONS[activation]
-
-    @property
-    def output_biases(self) -> Sequence[int]:
-        fan_in = self.shapes[-1][1]
-        return range(self.num_weights - self.layer_sizes[-1] + fan_in - 1, self.num_weights, fan_in)
+        step = self.shapes[-1][1]
+        self.output_biases: Sequence[int] = range(
+            self.num_weights - (num_outputs - 1) * step - 1, self.num_weights, step
+        )
 
     def layers(self, weights: Tensor) -> list[Tensor]:
         """Views (..., units, inputs + 1) of weights (..., D)."""

@@ -51,17 +51,10 @@ class ModuleNetwork:
         self.weights = torch.cat([p.detach().flatten() for p in self.parameters.values()])
         self._example, self.input_shape = example, example.shape[1:]
         self.num_outputs, self.width = self._probe()
-        last_name = next(reversed(self.parameters))
-        self._ends_in_bias = last_name.endswith("bias") and self.sizes[-1] == self.num_outputs
-
-    @property
-    def layer_sizes(self) -> Sequence[int]:
         owners = groupby(self.parameters.items(), key=lambda item: item[0].rpartition(".")[0])
-        return [sum(parameter.numel() for _, parameter in items) for _, items in owners]
-
-    @property
-    def output_biases(self) -> Sequence[int]:
-        return range(self.num_weights - self.num_outputs, self.num_weights) if self._ends_in_bias else ()
+        self.layer_sizes: Sequence[int] = [sum(parameter.numel() for _, parameter in items) for _, items in owners]
+        ends_in_bias = next(reversed(self.parameters)).endswith("bias") and self.sizes[-1] == self.num_outputs
+        self.output_biases: Sequence[int] = range(self.num_weights)[-self.num_outputs :] if ends_in_bias else ()
 
     def evaluate(self, weights: Tensor, x: Tensor) -> Tensor:
         if self._evaluates_in_batches:

@@ -82,10 +82,7 @@ def frame_chunk(frame: Any, first_row: int = 0) -> Chunk:
         names = [str(index) for index in range(frame.shape[1])]
         columns = list(frame.T if frame.dtype.kind in "fiu" else frame.T.astype(object))
     else:
-        names, columns = (
-            [str(name) for name in frame.columns],
-            [_cells(series) for _, series in frame.items()],
-        )
+        names, columns = ([str(name) for name in frame.columns], [_cells(series) for _, series in frame.items()])
         check_names(names, "the table")
     return Chunk(names, columns, np.arange(first_row, first_row + len(frame)))
 

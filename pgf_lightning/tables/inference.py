@@ -153,9 +153,7 @@ def _input(sample: Chunk, index: int, kind: str, spelling: Spelling, insist: boo
             if sum(bool(_MEASUREMENT.fullmatch(key(cell))) for cell, _ in counts) > 0.9 * len(counts):
                 row = int(np.argmax(spelling.categories(sample.columns[index])[0] >= 0))
                 raise sample.refuse(
-                    index,
-                    row,
-                    "is a number with a unit. Remove the units, or list the column in categorical or ignore",
+                    index, row, "is a number with a unit. Remove the units, or list the column in categorical or ignore"
                 )
             if len(counts) > total / 2:
                 return "an identifier or free text"

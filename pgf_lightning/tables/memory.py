@@ -1,7 +1,8 @@
 """What a model remembers of the tables that it was trained on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,9 +26,7 @@ class TableMemory:
         """Encode a table's cells. Tensors are encoded already, and so is everything where there is no schema."""
         if self.schema is None or x is None or isinstance(x, Tensor):
             return x
-        from pgf_lightning.tables.reading import Table, open_table
-
-        encoder, chunks = open_table(Table(x), self.schema)
+        encoder, chunks, _ = _open(x, self.schema)
         return np.concatenate([encoder.inputs(chunk) for chunk in chunks])
 
     def labelled(self, x: Any, y: Any) -> tuple[Any, Any, Callable[[int], str]]:
@@ -40,9 +39,15 @@ class TableMemory:
             raise ValueError(
                 f"this model was trained on a table. Pass one that holds {self.schema.targets[0].name!r} too, without y"
             )
-        from pgf_lightning.tables.reading import Table, open_table
-
-        table = Table(x)
-        encoder, chunks = open_table(table, self.schema)
+        encoder, chunks, unit = _open(x, self.schema)
         x, y, places = map(np.concatenate, zip(*map(encoder.labelled, chunks), strict=True))
-        return x, y, lambda row: f"{table.unit} {places[row]}"
+        return x, y, lambda row: f"{unit} {places[row]}"
+
+
+def _open(source: Any, schema: "Schema") -> tuple[Any, Iterator[Any], str]:
+    """An encoder that has seen how the first chunk is spelt, all the chunks, and what their places count."""
+    from pgf_lightning.tables.reading import Table
+    from pgf_lightning.tables.schema import Encoder
+
+    first = next(chunks := iter(table := Table(source)))
+    return Encoder(schema).look_at(first, table.delimiter), chain([first], chunks), table.unit

@@ -12,16 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pgf_lightning.tables.chunks import Chunk, check_names, frame_chunk
-from pgf_lightning.tables.layout import (
-    Record,
-    ends_in_totals,
-    extent,
-    find_header,
-    sniff_delimiter,
-    split_lines,
-)
-from pgf_lightning.tables.schema import Encoder, Schema
-from pgf_lightning.tables.spelling import Spelling
+from pgf_lightning.tables.layout import Record, ends_in_totals, extent, find_header, sniff_delimiter, split_lines
 
 MAX_COLUMNS = 2_000
 _CHUNK_CELLS = 200_000
@@ -140,13 +131,6 @@ class Table:
                     raise ValueError(f"{self.name}, {unit} {place}: expected {len(names)} cells, found {len(cells)}")
                 grid[row] = cells[: len(names)]
             yield Chunk(names, list(grid.T), np.array([place for place, _ in rows]), unit)
-
-
-def open_table(table: Table, schema: Schema, spelling: Spelling | None = None) -> tuple[Encoder, Iterator[Chunk]]:
-    """An encoder that has seen how the table's first chunk is spelt, and all the chunks."""
-    chunks = iter(table)
-    first = next(chunks)
-    return Encoder(schema, spelling).look_at(first, table.delimiter), chain([first], chunks)
 
 
 def _frame_chunks(frames: Iterable[Any]) -> Iterator[Chunk]:

@@ -87,10 +87,7 @@ class Spelling:
             return "date"
         if _number(cell, ".") is not None or _number(cell, ",") is not None:
             return "number"
-        is_date, is_time = (
-            _date(cell, True) is not None or _date(cell, False) is not None,
-            _time(cell) is not None,
-        )
+        is_date, is_time = (_date(cell, True) is not None or _date(cell, False) is not None, _time(cell) is not None)
         if is_date or is_time:
             return None if is_date and is_time else "date" if is_date else "time"
         return None if key(cell) in _BLANK_NUMBERS else "text"

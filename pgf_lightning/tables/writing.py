@@ -29,13 +29,8 @@ def prediction_columns(prediction: Prediction, targets: list[Column], level: flo
             columns[f"{target.name}_label"] = np.array(labels, dtype=object)[table.argmax(1)]
             columns |= {f"{target.name}_prob_{label}": table[:, index] for index, label in enumerate(labels)}
         return columns
-    parts = dict(
-        zip(
-            ("mean", "std", "lower", "upper"),
-            (prediction.mean, prediction.stddev, *prediction.interval(level)),
-            strict=True,
-        )
-    )
+    lower, upper = prediction.interval(level)
+    parts = {"mean": prediction.mean, "std": prediction.stddev, "lower": lower, "upper": upper}
     for index, target in enumerate(targets):
         columns |= {
             f"{target.name}_{name}": part.reshape(size, -1)[:, index].cpu().numpy() for name, part in parts.items()

@@ -29,8 +29,7 @@ from pgf_lightning.model.posterior import Posterior
 from pgf_lightning.model.settings import Settings, arguments_of
 from pgf_lightning.model.weight_belief import WeightBelief, set_belief
 from pgf_lightning.tables.memory import TableMemory
-from pgf_lightning.training.checks import check_trainer, default_to_one_pass
-from pgf_lightning.training.run import Run, checked_batch
+from pgf_lightning.training.run import Run, check_trainer, checked_batch, default_to_one_pass
 from pgf_lightning.training.striding import watches_each_row
 
 if TYPE_CHECKING:
@@ -215,7 +214,7 @@ class ProgressiveNet(LightningModule):
         return missing_defaults(self.trainer)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return _NoOptimizer()
+        return torch.optim.Optimizer([{"params": []}], {})  # Lightning warns if a module has none.
 
     def setup(self, stage: str) -> None:
         check_trainer(self.trainer)
@@ -257,30 +256,24 @@ class ProgressiveNet(LightningModule):
         self._scores.update(self.predict(x), x, y, dataloader_idx)
         return {"x": x, "y": y}
 
-    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor] | None:
-        return self.validation_step(batch, batch_idx, dataloader_idx)
-
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Prediction:
         return self.predict(batch[0] if isinstance(batch, list | tuple) else batch)
 
     def on_validation_epoch_start(self) -> None:
         self._scores = Scores()
 
-    def on_test_epoch_start(self) -> None:
-        self._scores = Scores()
-
     def on_validation_epoch_end(self) -> None:
-        self._log_held_out("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._log_held_out("test")
-
-    def _log_held_out(self, stage: str) -> None:
-        scalars = self._scores.compute(stage)
+        scalars = self._scores.compute("test" if self.trainer.testing else "val")
         if self.trainer.state.fn != "fit":
             self.log_dict(scalars, sync_dist=True)
         elif scalars and not self.trainer.sanity_checking:
             report(self.trainer, scalars)
+
+    test_step, on_test_epoch_start, on_test_epoch_end = (
+        validation_step,
+        on_validation_epoch_start,
+        on_validation_epoch_end,
+    )
 
     # Checkpoints.
 
@@ -326,10 +319,3 @@ class ProgressiveNet(LightningModule):
         self._learner = Learner(settings)
         *_, (outermost, _) = traceback.walk_stack(None)  # Or Lightning looks for each setting among our variables.
         self.save_hyperparameters(objects.describe_settings(self._learner.settings), frame=outermost)
-
-
-class _NoOptimizer(torch.optim.Optimizer):
-    """Lightning warns if a module has no optimizer."""
-
-    def __init__(self) -> None:
-        super().__init__([{"params": []}], {})

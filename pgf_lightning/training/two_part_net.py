@@ -15,7 +15,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
-from pgf_lightning._utils.checks import check_choice, check_range
+from pgf_lightning._utils.checks import check_choice, check_positive
 from pgf_lightning.active.pbp import Layer, PBPPosterior, absorb
 from pgf_lightning.distributions import Prediction
 from pgf_lightning.likelihoods import Units
@@ -59,18 +59,11 @@ class TwoPartNet(LightningModule):
         check_choice("likelihood", likelihood, ["gaussian", "categorical"])
         check_choice("objective", objective, ["standard", "context"])
         check_choice("updater", updater, ["pbp", "filter"])
-        for name, value in (
-            ("dropconnect", dropconnect),
-            ("prior_variance", prior_variance),
-            ("learning_rate", learning_rate),
-        ):
-            check_range(name, value, "(", 0, math.inf, ")")
+        check_positive(dropconnect=dropconnect, prior_variance=prior_variance, learning_rate=learning_rate)
         if len(sizes) < 2 or min(sizes) < 1:
             raise ValueError(f"sizes must list the inputs, any hidden layers and the outputs, not {sizes}")
         depth = len(sizes) - 1
-        if online_layers is not None and not (
-            online_layers and all(-depth <= index < depth for index in online_layers)
-        ):
+        if online_layers is not None and not (online_layers and all(-depth <= i < depth for i in online_layers)):
             raise ValueError(f"online_layers must name some of the {depth} layers, not {online_layers}")
         self.save_hyperparameters()
         self.classifies, self.objective, self.updater = likelihood == "categorical", objective, updater
@@ -146,10 +139,7 @@ class TwoPartNet(LightningModule):
             for row, target in zip(x.split(1, dim=1), y.split(1, dim=1), strict=True):
                 adapted = absorb(adapted, row, target, noise, self.online_layers)
         elif self.objective == "context":
-            phis = zip(
-                *(self.phi(self.condition(*rows)) for rows in zip(batch[0], batch[1], strict=True)),
-                strict=True,
-            )
+            phis = zip(*(self.phi(self.condition(*rows)) for rows in zip(batch[0], batch[1], strict=True)), strict=True)
             stacked = ([torch.stack(part).to(x) for part in zip(*phi, strict=True)] for phi in phis)
             adapted = [
                 Layer(means * (1 + mu), variances * nu)
@@ -169,8 +159,7 @@ class TwoPartNet(LightningModule):
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
+    test_step = validation_step
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")

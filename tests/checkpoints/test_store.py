@@ -70,6 +70,7 @@ def test_settings_left_open_follow_the_checkpoint():
     assert_same_state(model, fit(small(activation="tanh"), *wave(20)))
 
 
+@pytest.mark.filterwarnings("ignore:The state dict in")
 def test_a_model_without_rows_can_be_stored():
     small().save("model.ckpt")
     assert_same_state(fit(ProgressiveNet.load_from_checkpoint("model.ckpt"), *wave(20)), fit(small(), *wave(20)))

@@ -131,7 +131,7 @@ def test_help_fits_on_two_screens_and_names_real_options(capsys):
     pgf("fit --data.help TableDataModule")
     full = capsys.readouterr().out.replace("--data.init_args.", "--data.")
     assert len(short.splitlines()) <= 48 < len(full.splitlines())
-    assert max(map(len, short.splitlines())) <= 88
+    assert max(map(len, short.splitlines())) <= 80
     assert set(re.findall(r"--[\w.]+", short)) <= set(re.findall(r"--[\w.]+", full))
     assert "Independent filters" in full  # From the docstring of the settings.
 

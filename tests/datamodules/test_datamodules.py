@@ -89,7 +89,7 @@ def served(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/set.zip"
-        source = uci_files.Source("set.data", url, "inner/set.data", hashlib.sha256(content).hexdigest(), np.loadtxt)
+        source = uci_files.Source("set.data", url, hashlib.sha256(content).hexdigest(), "inner/set.data")
         monkeypatch.setitem(uci_files.SOURCES, "yacht", source)
         monkeypatch.setenv("PGF_CACHE_DIR", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -7,8 +7,8 @@ import torch
 from helpers import normal
 from torch.testing import assert_close
 
+from pgf_lightning.filter.belief import kalman_update
 from pgf_lightning.filter.covariances import CovarianceForm, Prior, Structure
-from pgf_lightning.filter.kalman import kalman_update
 from pgf_lightning.filter.members import join_members, take_members
 
 SIZES = [5, 4]

@@ -34,8 +34,7 @@ def cached_lcd_samples(dimension: int, count: int) -> Tensor:
             return half
     except OSError as error:
         warnings.warn(
-            f"Cannot cache sample sets ({error}). Set PGF_CACHE_DIR to a folder that you can write to.",
-            stacklevel=1,
+            f"Cannot cache sample sets ({error}). Set PGF_CACHE_DIR to a folder that you can write to.", stacklevel=1
         )
         return _build(dimension, count)
 
