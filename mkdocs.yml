@@ -16,7 +16,6 @@ plugins:
           paths: [.]
           options:
             members: false # Each page lists those that are public.
-            inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_COLUMNS_PER_THREAD = 250  # With fewer, a thread costs more than it saves.
+_COLUMNS_PER_THREAD = 500  # With fewer, a thread costs more than it saves.
 
 
 def diagonal(matrices: Tensor) -> Tensor:

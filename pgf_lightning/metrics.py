@@ -137,7 +137,8 @@ def default_metrics(prediction: Prediction) -> MetricCollection:
         if not isinstance(getattr(prediction, "parts", prediction), GaussianPrediction):
             kinds["mae"] = MAE
     # Compute groups would merge any two metrics whose sums happen to agree on the first batch.
-    return MetricCollection({name: kind(sync_on_compute=False) for name, kind in kinds.items()}, compute_groups=False)
+    metrics = {name: kind(sync_on_compute=False, compute_with_cache=False) for name, kind in kinds.items()}
+    return MetricCollection(metrics, compute_groups=False)
 
 
 class Scores:

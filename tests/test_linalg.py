@@ -7,7 +7,7 @@ from pgf_lightning.linalg import matrix_root, times_symmetric
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 64])
-@pytest.mark.parametrize("size", [499, 1000, 1013])
+@pytest.mark.parametrize("size", [999, 1000, 1513])
 def test_panels_give_the_whole_product(threads, size, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     root, rows = normal(1, size, size), normal(1, 1, 2 * size, seed=1)[..., ::2]

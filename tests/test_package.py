@@ -1,6 +1,8 @@
 """What installing and using the library does, and leaves alone."""
 
 import random
+import subprocess
+import sys
 import tomllib
 
 import numpy as np
@@ -35,3 +37,12 @@ def test_threads_and_random_states_are_left_alone(monkeypatch, tmp_path):
     fit(small(likelihood=Laplace()), x, y).predict(x).interval()
     PGFRegressor(hidden=[250], max_epochs=1).fit(x, y).predict(x)
     assert states() == before
+
+
+def test_a_script_can_make_a_model_at_its_top_level_and_through_its_own_cli():
+    script = """
+from lightning.pytorch.cli import LightningCLI
+from pgf_lightning import ProgressiveNet
+assert ProgressiveNet(rank=3).hparams == LightningCLI(ProgressiveNet, run=False, args=["--model.rank=3"]).model.hparams
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -5,6 +5,8 @@ posterior is ever updated, and the cost does not depend on the number of weights
 Shapes: c candidates, t target rows, and W classes or targets.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.special import entr
@@ -24,12 +26,13 @@ class ClassLookahead:
         self.targets = targets.float().mT.contiguous()  # Classes first, for fast reductions.
         # One row for each labelling of the picks: the joint probability of it and of each function.
         self.weights = self.targets.new_full((1, len(targets)), 1 / len(targets))
+        self.marginals = self.targets.mean(0, keepdim=True)  # The targets' probabilities, under each labelling.
 
     def scores(self, candidates: Tensor, noise: Tensor | None) -> Tensor:
         """The gain of each candidate, on top of the picks, averaged over their labellings."""
-        return sum(
-            (self._gains(candidates.float(), w / w.sum()) * w.sum() for w in self.weights), torch.zeros(())
-        ).double()
+        chances = self.weights.sum(1)
+        gains = map(partial(self._gains, candidates.float()), self.weights / chances[:, None], self.marginals)
+        return (chances @ torch.stack(list(gains))).double()
 
     def pick(self, candidate: Tensor, noise: Tensor | None) -> None:
         weights = (self.weights[:, None] * candidate[:, 0].T.float()).flatten(0, 1)
@@ -40,18 +43,18 @@ class ClassLookahead:
             )
             weights = weights[drawn] * (counts.to(weights) / _LABELLINGS / chances[drawn])[:, None]
         self.weights = weights[weights.sum(1) > 1e-9]
+        self.marginals = torch.tensordot(self.weights / self.weights.sum(1, keepdim=True), self.targets, 1)
 
     @property
     def worn_out(self) -> bool:
         chances = self.weights.sum(1)
         return bool(chances @ (self.weights / chances[:, None]).square().sum(1).reciprocal() < _WORN_OUT)
 
-    def _gains(self, candidates: Tensor, weights: Tensor) -> Tensor:
+    def _gains(self, candidates: Tensor, weights: Tensor, before: Tensor) -> Tensor:
         labels = torch.tensordot(weights, candidates.mT, 1).T
         if self.method == "bald":
             return entr(labels).sum(1) - weights @ entr(candidates).sum(2)
         count, classes = candidates.shape[1:]
-        before = torch.tensordot(weights, self.targets, 1)
         # The first class's share is what the others leave. With two classes, that saves three quarters.
         inner = (weights[:, None] * candidates[..., 1:].flatten(1)).T @ self.targets[:, 1:].flatten(1)
         inner = inner.view(count, classes - 1, classes - 1, -1)

@@ -97,12 +97,15 @@ class _Scorer:
         return torch.multinomial(self._draw(rows)[0][0].cpu(), 1, generator=self.generator)
 
     def _draw(self, rows: Tensor) -> tuple[Tensor, Any]:
+        if self.classifies:  # In float32 from the first chunk on, which halves the memory.
+            return in_chunks(self._probabilities, rows, _CHUNK_VALUES // 2, axis=2)[0].mT, None
         values = self.functions(rows).reshape(_FUNCTIONS, len(rows), -1)
-        if self.classifies:
-            values = values.float()
-            # Stacked ahead of the rows, the two classes are copied in long runs.
-            return torch.stack([1 - values[..., 0], values[..., 0]], 1).mT if self.binary else values, None
         return values, self.model.predict(rows).noise_variance.reshape(len(rows), -1).clamp(min=1e-300)
+
+    def _probabilities(self, rows: Tensor) -> list[Tensor]:
+        """(S, classes, rows): ahead of the rows, the classes are copied in long runs."""
+        values = self.functions(rows).float()
+        return [torch.stack([1 - values, values], 1) if self.binary else values.mT]
 
 
 class _Spacing:

@@ -53,14 +53,15 @@ class StreamMetrics(IntervalCallback):
     def _score(self, trainer: Trainer) -> None:
         infos, self._rows = self._rows, []
         prediction = forecasts(learner_of(trainer.lightning_module).likelihood, infos)
-        if not self._window:
-            self._window, self._totals = default_metrics(prediction), default_metrics(prediction)
+        self._window = self._window or default_metrics(prediction)
+        self._window.update(prediction, torch.cat([info.y for info in infos]))
+        for name, total in self._totals.items():
+            total.merge_state(self._window[name])
+        if not self._totals:
+            self._totals = self._window.clone()
             del self._totals["uce"]  # It keeps every row, and a stream can be endless.
             for name, state in self._restored.items():
-                self._totals[name].load_state_dict(state)
-        y = torch.cat([info.y for info in infos])
-        self._window.update(prediction, y)
-        self._totals.update(prediction, y)
+                self._totals[name].merge_state(state)
         scalars = {f"stream/{name}": value.item() for name, value in self._window.compute().items()}
         self._window.reset()
         report(trainer, scalars)

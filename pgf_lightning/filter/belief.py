@@ -76,9 +76,6 @@ def kalman_update(
 
     It takes the outputs' covariance (M, K, K), theirs with the weights (M, K, D), and errors and noise (M, 1, K).
     """
-    if covariance.shape[1] == 1:  # Needs no whitening.
-        change = covariance.clamp(min=0).add_(noise).reciprocal_()
-        return belief.lift(cross_covariance, errors * change, change.neg_())
     total = covariance + noise[:, 0].diag_embed()
     whitened = project(errors[:, 0], total, torch.cat([cross_covariance, errors.mT], 2)).gain
     return belief.lift(whitened[..., :-1], whitened[..., -1:].mT, -torch.ones_like(noise[:, 0]).diag_embed())

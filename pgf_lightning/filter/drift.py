@@ -39,7 +39,7 @@ def follow_shifts(
 ) -> FilterState:
     """Count each member's run of surprises. Where it is a shift, free the output biases, and the rest in proportion."""
     noise, runs, added = list(after.noise), [], after.prior.variance * 0
-    for member, (jumps, levels, _, gated, surprising) in enumerate(innovations):
+    for member, (jumps, _, levels, _, gated, surprising) in enumerate(innovations):
         runs.append(before.surprise_runs[member] + 1 if surprising else 0)
         # A belief that has learnt "no noise at all" is refuted by a single row.
         collapsed = config.learns_noise and any(level.collapsed for level in before.noise[member])

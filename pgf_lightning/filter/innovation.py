@@ -26,6 +26,7 @@ class Replay(NamedTuple):
 
 class Innovation(NamedTuple):
     residuals: Sequence[float]  # Targets minus forecasts, in the network's units.
+    variances: Sequence[float]  # Of the forecasts, without noise.
     noise: Noise  # After this row.
     power: float  # Of the likelihood: below 1 for an outlier, and in damped replay.
     gated: bool = False
@@ -41,7 +42,7 @@ def assess(
     rows: int,
     replay: Replay | None,
 ) -> Innovation:
-    """`variances` are the forecast's, without noise. A learnt noise remembers a fixed share of `rows` rows."""
+    """A learnt noise remembers a fixed share of `rows` rows."""
     assert isinstance(config.likelihood, LocationLikelihood)
     learns, log_evidence = config.learns_noise, config.likelihood.log_evidence
     levels, power, gated, surprising = [], 1.0, False, False
@@ -66,4 +67,4 @@ def assess(
             noise = noise.predict(rows).update(residual, variance, log_evidence)
         levels.append(noise)
     power *= replay.power if replay else 1.0
-    return Innovation(residuals, tuple(levels), power, gated, surprising and not replay)
+    return Innovation(residuals, variances, tuple(levels), power, gated, surprising and not replay)

@@ -41,10 +41,10 @@ class Subspace(ABC):
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
         """May overwrite z."""
 
-    def functions(self, mean: Tensor, deviations: Tensor) -> Callable[[Tensor], Tensor]:
-        """Maps rows to the outputs (M, S, n, K) of the weights mean (M, D) + deviations (M, D, S)."""
-        weights = (mean[:, None] + deviations.mT).flatten(0, 1)
-        evaluate = self.network.evaluator(weights)
+    def functions(self, mean: Tensor, deviations: Tensor, mirrored: bool) -> Callable[[Tensor], Tensor]:
+        """Maps rows to the outputs (M, S, n, K) of the weights mean (M, D) + deviations (M, D, S), then any −."""
+        deviations = torch.cat([deviations, -deviations], 2) if mirrored else deviations
+        evaluate = self.network.evaluator((mean[:, None] + deviations.mT).flatten(0, 1))
         return lambda x: evaluate(x).double().unflatten(0, (len(mean), -1))
 
     def predictor(self, belief: Belief) -> OutputsOf:
@@ -60,7 +60,7 @@ class Subspace(ABC):
 
     def _fixed_functions(self, belief: Belief) -> Callable[[Tensor], Tensor]:
         half = belief.color(_prediction_samples(self.network.num_weights, belief.mean.device))
-        return self.functions(belief.mean, torch.cat([half, -half], 2))
+        return self.functions(belief.mean, half, mirrored=True)
 
 
 class WeightSpace(Subspace):
@@ -127,10 +127,12 @@ class OutputSpace(Subspace):
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
         return z.mT
 
-    def functions(self, mean: Tensor, deviations: Tensor) -> Callable[[Tensor], Tensor]:
+    def functions(self, mean: Tensor, deviations: Tensor, mirrored: bool) -> Callable[[Tensor], Tensor]:
         def evaluate(x: Tensor) -> Tensor:
             outputs, jacobian = self.network.linearize(mean, x)
-            return outputs[:, None].baddbmm(deviations.mT, jacobian.mT).unflatten(2, (len(x), self.dimension))
+            signs = outputs.new_tensor([1, -1] if mirrored else [1])[:, None, None]
+            values = outputs[:, None, None].addcmul(signs, deviations.mT.bmm(jacobian.mT)[:, None])
+            return values.flatten(1, 2).unflatten(2, (len(x), self.dimension))
 
         return evaluate
 

@@ -26,7 +26,7 @@ def update(
     """Absorb one checked row: the network's inputs x (1, ...), and targets y (1, T) in the data's units."""
     method = _in_closed_form if config.has_closed_form else _by_progression
     belief, forecast, innovations, steps = method(config, state, x, y, units, replay)
-    _, noise, _, gated, surprising = zip(*innovations, strict=True)
+    _, _, noise, _, gated, surprising = zip(*innovations, strict=True)
     info = StepInfo(forecast, y, units, state.noise, steps, any(gated), replay is not None)
     after = FilterState(belief, state.prior, noise, (0,) * len(noise), state.updates + 1)
     if any(surprising):
@@ -64,11 +64,19 @@ def _in_closed_form(
     outputs, covariance, cross_covariance = config.subspace.moments(state.belief, x)
     forecast = outputs, diagonal(covariance)
     innovations = _innovations(config, state, forecast, y, units, replay)
-    numbers = [
-        (residuals, [level.median * std**2 / power for level, std in zip(noise, units.target_std, strict=True)])
-        for residuals, noise, power, _, _ in innovations
+    errors = [each.residuals for each in innovations]
+    noise = [
+        [n.median * std**2 / each.power for n, std in zip(each.noise, units.target_std, strict=True)]
+        for each in innovations
     ]
-    belief = kalman_update(state.belief, covariance, cross_covariance, *outputs.new_tensor(numbers).chunk(2, 1))
+    if outputs.shape[1] == 1:  # A member's few scalars are faster in Python, and need no whitening.
+        precisions = [1 / (max(each.variances[0], 0.0) + r) for each, (r,) in zip(innovations, noise, strict=True)]
+        shifts = [error * precision for (error,), precision in zip(errors, precisions, strict=True)]
+        numbers = outputs.new_tensor(shifts + [-precision for precision in precisions]).view(2, -1, 1, 1)
+        belief = state.belief.lift(cross_covariance, *numbers.unbind())
+    else:
+        numbers = outputs.new_tensor([errors, noise]).unsqueeze(2)
+        belief = kalman_update(state.belief, covariance, cross_covariance, *numbers.unbind())
     return belief, forecast, innovations, tuple([Progress((each.power,), 1.0, False) for each in innovations])
 
 
@@ -76,7 +84,7 @@ def _innovations(
     config: Filter, state: FilterState, forecast: Summary, y: Tensor, units: Units, replay: Replay | None
 ) -> list[Innovation]:
     if not isinstance(config.likelihood, LocationLikelihood):
-        return [Innovation((), noise, replay.power if replay else 1.0) for noise in state.noise]
+        return [Innovation((), (), noise, replay.power if replay else 1.0) for noise in state.noise]
     rows = 1 if config.drifts else state.updates + 1
     members = zip(state.noise, (units.standardize(y) - forecast[0]).tolist(), forecast[1].tolist(), strict=True)
     return [assess(config, *member, units.target_std, rows, replay) for member in members]

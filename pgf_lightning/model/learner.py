@@ -80,8 +80,7 @@ class Learner:
         if ends_fit and state and state.fit and rows.size:
             state = state._replace(fit=None)
         with torch.inference_mode(), full_precision(self.device):
-            for row in range(rows.size):
-                x, y = rows if rows.size == 1 else (rows.x[row : row + 1], rows.y[row : row + 1])
+            for x, y in rows.singly():
                 if state and state.fit and state.fit.replaying:
                     state, info = replay.learn(assembly, state, x, y)
                 elif state and not state.warmup:

@@ -62,15 +62,16 @@ class Posterior(Predictor):
         mean, each = self.belief.mean, -(-count // self.members)
         draws = torch.randn(mean.shape[1], -(-each // (1 + balanced)), generator=generator, dtype=mean.dtype).to(mean)
         deviations = self.belief.color(whiten(draws) if balanced and draws.shape[1] > len(draws) else draws)
-        evaluate = self.subspace.functions(mean, torch.cat([deviations, -deviations], 2) if balanced else deviations)
+        evaluate = self.subspace.functions(mean, deviations, mirrored=balanced)
         drawn = self.members * draws.shape[1] * (1 + balanced)
         chosen = torch.randperm(drawn, generator=generator)[:count] if self.members > 1 else slice(count)
 
         @torch.no_grad()
         def functions(x: Any) -> Tensor:
-            values = each * self.subspace.values_per_function
-            (outputs,) = self.in_chunks(lambda rows: [evaluate(rows).flatten(0, 1)[chosen]], self._rows(x), values)
-            return self.likelihood.mean(outputs, self.units).squeeze(2)
+            def means(rows: Tensor) -> list[Tensor]:
+                return [self.likelihood.mean(evaluate(rows).flatten(0, 1)[chosen], self.units)]
+
+            return self.in_chunks(means, self._rows(x), each * self.subspace.values_per_function)[0].squeeze(2)
 
         return functions
 

@@ -4,6 +4,8 @@ They are kept, and at a few fixed counts the scales are taken again and the filt
 belief is always a posterior of all rows so far, whatever the batch sizes.
 """
 
+from itertools import islice
+
 import torch
 from torch import Tensor
 
@@ -52,9 +54,9 @@ def start_over(assembly: Assembly, before: ModelState | None, rows: Rows, absorb
     start = FilterState(config.structure.start(prior), prior, (noise,) * members, (0,) * members)
     state = ModelState(start, architecture, inputs, targets, num_outputs, before.fit if before else Fit())
     state = state.with_fit(gated=frozenset())
-    for row in range(absorb):
-        state, _ = filter_row(assembly, state, rows.x[row : row + 1], rows.y[row : row + 1])
-        if state.fit and state.fit.first_row == row + 1:
+    for x, y in islice(rows.singly(), absorb):
+        state, _ = filter_row(assembly, state, x, y)
+        if state.fit and state.fit.first_row == state.counters.rows:
             state = state.with_fit(base=state.filter.belief)
     return state
 

@@ -1,6 +1,7 @@
 """`ProgressiveNet`: the Lightning shell around the learner."""
 
 import copy
+import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -317,5 +318,6 @@ class ProgressiveNet(LightningModule):
 
     def _use(self, settings: Settings) -> None:
         self._learner = Learner(settings)
-        *_, (outermost, _) = traceback.walk_stack(None)  # Or Lightning looks for each setting among our variables.
+        # From any frame of ours, Lightning would look for each setting among the variables of `__init__`.
+        *_, (outermost, _) = traceback.walk_stack(inspect.currentframe())
         self.save_hyperparameters(objects.describe_settings(self._learner.settings), frame=outermost)

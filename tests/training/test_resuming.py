@@ -69,7 +69,7 @@ def test_early_stopping(patience):
 
 @pytest.mark.parametrize("update", [55, 100])
 def test_ctrl_c_in_the_middle_of_a_row(update, monkeypatch):
-    original, saver, model = filter_update.kalman_update, StreamCheckpoint(), small()
+    original, saver, model = filter_update._in_closed_form, StreamCheckpoint(), small()
 
     calls = itertools.count()
 
@@ -81,7 +81,7 @@ def test_ctrl_c_in_the_middle_of_a_row(update, monkeypatch):
 
     handler = signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
-        patch.setattr(filter_update, "kalman_update", interrupted)
+        patch.setattr(filter_update, "_in_closed_form", interrupted)
         trainer(max_epochs=3, enable_checkpointing=True, callbacks=[saver]).fit(model, datamodule=data())
     signal.signal(signal.SIGINT, handler)
     assert_resumes(saver.path)

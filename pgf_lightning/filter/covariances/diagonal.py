@@ -23,8 +23,11 @@ class DiagonalBelief(NamedTuple):
         return self.variance.sqrt()[..., None] * draws
 
     def lift(self, gain: Tensor, shift: Tensor, change: Tensor) -> "DiagonalBelief":
-        variance = (change @ gain).mul_(gain).sum(1).add_(self.variance)
-        return DiagonalBelief(self.mean + (shift @ gain)[:, 0], variance.clamp_(min=_ROUNDING * self.variance))
+        if gain.shape[1] == 1:  # The common case, with half the temporaries.
+            mean, change = self.mean.addcmul(shift[:, 0], gain[:, 0]), (change * gain).mul_(gain)[:, 0]
+        else:
+            mean, change = self.mean + (shift @ gain)[:, 0], (change @ gain).mul_(gain).sum(1)
+        return DiagonalBelief(mean, change.div_(self.variance).add_(1).clamp_(min=_ROUNDING).mul_(self.variance))
 
     def widen(self, variance: Tensor | float) -> "DiagonalBelief":
         return DiagonalBelief(self.mean, self.variance + variance)

@@ -43,7 +43,8 @@ class LowRankBelief(NamedTuple):
         return product
 
     def color(self, draws: Tensor) -> Tensor:
-        left, directions = self._directions()
+        left, rotation, rows = self._directions()
+        directions = rotation @ rows
         # Shrinks a draw's part along each direction by √left.
         shrinkers = directions / (1 + left.sqrt())
         draws = torch.baddbmm(draws, shrinkers.mT, directions @ draws, alpha=-1)
@@ -56,7 +57,9 @@ class LowRankBelief(NamedTuple):
         else:
             values, vectors = torch.linalg.eigh(-change)
             rows = (vectors * values.clamp_(min=0).sqrt_()[:, None]).mT @ gain
-        belief = self._replace(mean=self.mean + shift.bmm(gain)[:, 0], recent=torch.cat([self.recent, rows], 1))
+        belief = self._replace(
+            mean=self.mean[:, None].baddbmm(shift, gain)[:, 0], recent=torch.cat([self.recent, rows], 1)
+        )
         return belief if 2 * belief.recent.shape[1] < self.factor.shape[1] else belief.flush()
 
     def widen(self, variance: Tensor | float) -> "LowRankBelief":
@@ -76,29 +79,29 @@ class LowRankBelief(NamedTuple):
 
     def truncated(self, rank: int) -> "LowRankBelief":
         dropped, kept = self.precision_rows().tensor_split([-rank], 1)
-        return _from_precision(self.mean, dropped.square().sum(1).add_(1 / self.ceiling), kept)
+        return _from_precision(self.mean, dropped.square_().sum(1).add_(1 / self.ceiling), kept)
 
     @property
     def _rows(self) -> Tensor:
         return torch.cat([self.factor, self.recent], 1)
 
-    def _directions(self) -> tuple[Tensor, Tensor]:
-        """In units of the ceiling, orthogonal rows B with C = I − Bᵀ B, and the variance left along each."""
+    def _directions(self) -> tuple[Tensor, Tensor, Tensor]:
+        """In units of the ceiling, C = I − Bᵀ B for orthogonal B = rotation @ rows. Also the variance left along each."""
         rows = self._rows.mul_(self.ceiling.rsqrt()[:, None])
         removed, rotation = torch.linalg.eigh(rows @ rows.mT)
-        return (1 - removed).clamp_(min=_LEAST_LEFT)[..., None], rotation.mT @ rows
+        return (1 - removed).clamp_(min=_LEAST_LEFT)[..., None], rotation.mT, rows
 
     def precision_rows(self) -> Tensor:
         """W, with C⁻¹ = diag(1 / ceiling) + Wᵀ W and the best-determined direction last."""
-        left, directions = self._directions()
-        return directions.mul_(left.rsqrt()).mul_(self.ceiling.rsqrt()[:, None])
+        left, rotation, rows = self._directions()
+        return ((rotation * left.rsqrt()) @ rows).mul_(self.ceiling.rsqrt()[:, None])
 
 
 def _from_precision(mean: Tensor, precision: Tensor, rows: Tensor) -> LowRankBelief:
-    """Invert diag(precision) + rowsᵀ rows, by Woodbury's identity."""
-    scaled = rows / precision[:, None]
-    inner = scaled @ rows.mT
+    """Invert diag(precision) + rowsᵀ rows, by Woodbury's identity. It overwrites the rows."""
+    rows = rows.mul_(std := precision.rsqrt()[:, None])
+    inner = rows @ rows.mT
     diagonal(inner).mul_(1 + _LEAST_LEFT / 100).add_(1)
     root, identity = torch.linalg.cholesky(inner), torch.ones_like(diagonal(inner)).diag_embed()
-    factor = torch.linalg.solve_triangular(root, identity, upper=False) @ scaled
+    factor = (torch.linalg.solve_triangular(root, identity, upper=False) @ rows).mul_(std)
     return LowRankBelief(mean, 1 / precision, factor, mean.new_empty(len(mean), 0, mean.shape[1]))
