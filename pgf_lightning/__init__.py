@@ -8,19 +8,19 @@ if TYPE_CHECKING:
     from pgf_lightning.estimators import PGFClassifier as PGFClassifier
     from pgf_lightning.estimators import PGFRegressor as PGFRegressor
     from pgf_lightning.likelihoods import Likelihood as Likelihood
-    from pgf_lightning.model.notices import OutlierWarning as OutlierWarning
-    from pgf_lightning.model.notices import StepLimitWarning as StepLimitWarning
+    from pgf_lightning.model.driver import OutlierWarning as OutlierWarning
+    from pgf_lightning.model.driver import StepLimitWarning as StepLimitWarning
     from pgf_lightning.training.progressive_net import ProgressiveNet as ProgressiveNet
     from pgf_lightning.training.two_part_net import TwoPartNet as TwoPartNet
 
 # Loaded on first use: torch and Lightning take seconds to import, and `pgf --help` needs neither.
 _HOMES = {
     "Likelihood": "likelihoods",
-    "OutlierWarning": "model.notices",
+    "OutlierWarning": "model.driver",
     "PGFClassifier": "estimators",
     "PGFRegressor": "estimators",
     "ProgressiveNet": "training.progressive_net",
-    "StepLimitWarning": "model.notices",
+    "StepLimitWarning": "model.driver",
     "TwoPartNet": "training.two_part_net",
 }
 __all__ = list(_HOMES)

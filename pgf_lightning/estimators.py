@@ -109,16 +109,9 @@ class _Estimator(BaseEstimator, Settings):
     def _cells(self, x: Any, y: np.ndarray | None, reset: bool) -> Chunk:
         """A DataFrame's columns match by name, and an array's by position."""
         if not isinstance(x, pd.DataFrame):
-            is_text = (
-                np.asarray(x).dtype.kind in "OUS" and np.ndim(x) == 2 and any(isinstance(c, str) for c in np.ravel(x))
-            )
-            x = validate_data(
-                self,
-                x,
-                reset=reset,
-                dtype=None if is_text else np.float64,
-                ensure_all_finite=not is_text and "allow-nan",
-            )
+            has_text = np.asarray(x).dtype.kind in "OUS" and any(isinstance(cell, str) for cell in np.ravel(x))
+            dtype, finite = (None, False) if has_text and np.ndim(x) == 2 else (np.float64, "allow-nan")
+            x = validate_data(self, x, reset=reset, dtype=dtype, ensure_all_finite=finite)
         elif reset:
             validate_data(self, x, reset=True, skip_check_array=True)
         if not len(x):

@@ -73,9 +73,9 @@ class _Scorer:
         seed = int(torch.randint(2**31, (), generator=generator))
         self.functions = model.sample_functions(_FUNCTIONS, seed=seed, balanced=True)
         limit = max(_TARGET_VALUES // self.width, 50)
-        self.targets = (
-            targets if len(targets) <= limit else targets[torch.randperm(len(targets), generator=generator)[:limit]]
-        )
+        if len(targets) > limit:
+            targets = targets[torch.randperm(len(targets), generator=generator)[:limit]]
+        self.targets = targets
         self.drawn = values, noise = self._draw(self.targets)
         self.lookahead: ClassLookahead | VarianceLookahead = (
             ClassLookahead(values, method, generator) if self.classifies else VarianceLookahead(values, noise, method)

@@ -10,9 +10,10 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from pgf_lightning.checkpoints.schema import FORMAT, HEADER
+from pgf_lightning.checkpoints.schema import FORMAT, HEADER, to_json
 
 _RENAMED_IN_2 = {
     r"^(belief|fit\.base)\.(full|layer|diagonal|low_rank)\.": r"\1.",
@@ -32,29 +33,20 @@ _RENAMED_IN_2 = {
 
 
 def header_of(checkpoint: Any, name: str = "this") -> dict[str, Any]:
-    """As it was stored."""
     if not isinstance(checkpoint, dict) or HEADER not in checkpoint:
         raise ValueError(f"{name} is not a pgf_lightning checkpoint")
     _refuse_newer(checkpoint[HEADER]["format"])
     return checkpoint[HEADER]
 
 
-def current_header(checkpoint: Mapping[str, Any], classifies: bool) -> dict[str, Any]:
-    """Only the likelihood's class, which may be a user's, knows whether it `classifies`."""
-    header, tensors = header_of(checkpoint), checkpoint["state_dict"]
-    if header["format"] == 1 and "updates" in tensors:
-        return {**header, "format": 2, "settings": header["settings"] | _resolved_in_1(header, tensors, classifies)}
-    return header
-
-
-def current_state(tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """A model's own part of a `state_dict`, which may have been stored without a header."""
-    if "format" in tensors:
-        _refuse_newer(int(tensors["format"]))
-        return tensors
-    migrated = {}
+def migrate(tensors: Mapping[str, Tensor], settings: Mapping[str, Any], classifies: bool) -> dict[str, Tensor]:
+    """A `state_dict` that was stored under these settings. Only the likelihood's class knows if it `classifies`."""
+    _refuse_newer(int(tensors.get("format", 1)))
+    if "format" in tensors or "updates" not in tensors:  # It is current, or the model had seen no rows.
+        return dict(tensors)
+    migrated = {"format": torch.tensor(2), "architecture": to_json(_resolved_in_1(tensors, settings, classifies))}
     for name, tensor in tensors.items():
-        for old, new in _RENAMED_IN_2.items():
+        for old, new in () if name.startswith("network.") else _RENAMED_IN_2.items():
             name = re.sub(old, new, name)
         migrated[name] = tensor
     counts = ("fit.first_row", "fit.size", "fit.absorbed", "fit.rows_id", "fit.order_id")
@@ -68,9 +60,9 @@ def _refuse_newer(version: int) -> None:
         )
 
 
-def _resolved_in_1(header: Mapping[str, Any], tensors: Mapping[str, Tensor], classifies: bool) -> dict[str, Any]:
+def _resolved_in_1(tensors: Mapping[str, Tensor], settings: Mapping[str, Any], classifies: bool) -> dict[str, Any]:
     """Format 1 left the automatic settings open. This is what they meant."""
-    settings, built_in, outputs = header["settings"], "network" not in header, int(tensors["num_outputs"])
+    outputs, built_in = int(tensors["num_outputs"]), not any(name.startswith("network.") for name in tensors)
     covariance = next(name.split(".")[1] for name in tensors if name.startswith("belief."))
     subspace, hidden, activation = settings["subspace"], settings["hidden"], settings["activation"]
     if built_in and hidden is None:

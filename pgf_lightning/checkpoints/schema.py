@@ -4,6 +4,7 @@ Each table below maps stored names to today's fields. Rename a field freely, and
 A change to a left side, or to what it means, needs a new `FORMAT` and a migration, once that format is released.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,8 +30,10 @@ def _unchanged(names: str) -> dict[str, str]:
     return {name: name for name in names.split()}
 
 
-# In the header.
+# As JSON in the state_dict, which so describes itself. The header repeats it among the settings.
 ARCHITECTURE = _unchanged("subspace covariance standardize prior_gains hidden activation skip num_samples")
+
+# In the header.
 _SCHEMA = _unchanged("left_out names delimiter marks_surprises")
 _COLUMN = _unchanged("name kind categories periods fill flagged")
 _SPELLING = _unchanged("decimal dayfirst na_values")
@@ -54,11 +57,20 @@ def load(stored: Mapping[str, Any], fields: Fields, prefix: str = "") -> dict[st
     return {field: stored[prefix + name] for name, field in fields.items()}
 
 
+def to_json(values: Mapping[str, Any]) -> Tensor:
+    return torch.tensor(list(json.dumps(values).encode()), dtype=torch.uint8)
+
+
+def from_json(tensor: Tensor) -> dict[str, Any]:
+    return json.loads(bytes(tensor.tolist()))
+
+
 def dump_state(state: ModelState) -> dict[str, Tensor]:
     noise = [[(level.mean, level.variance) for level in member] for member in state.filter.noise]
     tensors = {
         **_dump_belief(state.filter.belief, "belief."),
         **dump(state.filter.prior, _DIAGONAL, "prior."),
+        "architecture": to_json(dump(state.architecture, ARCHITECTURE)),
         "log_noise": torch.tensor(noise, dtype=torch.float64),
         **dump(state.inputs, _SCALE, "inputs."),
         **dump(state.targets, _SCALE, "targets."),

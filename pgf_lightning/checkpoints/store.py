@@ -12,40 +12,29 @@ from torch import Tensor
 
 from pgf_lightning.checkpoints import migrations, schema
 from pgf_lightning.checkpoints.objects import describe_settings, store_module
-from pgf_lightning.model.architecture import Architecture, resolve, standardization
+from pgf_lightning.model.architecture import Architecture
 from pgf_lightning.model.learner import Learner
 from pgf_lightning.tables.memory import TableMemory
 
-# Under other values of these, the stored numbers would describe another model. Left open, the first five follow it.
-_RESOLVED = ("hidden", "activation", "subspace", "covariance", "standardize")
-_BINDING = (*_RESOLVED, "likelihood", "noise_variance", "rank", "members", "prior", "prior_variance")
+# Under other values of these, the stored numbers would describe another model.
+_BINDING = ("likelihood", "noise_variance", "rank", "members", "prior", "prior_variance")
+_FOLLOWING = ("hidden", "activation", "subspace", "covariance", "standardize")  # Left open, they follow the stored one.
 
 
 def make_header(learner: Learner, tables: TableMemory) -> dict[str, Any]:
-    settings = describe_settings(learner.settings)
-    if learner.state:
-        resolved = learner.state.architecture._replace(num_samples=learner.filter.num_samples)
-        settings |= schema.dump(resolved, schema.ARCHITECTURE)
+    resolved = schema.dump(learner.state.architecture, schema.ARCHITECTURE) if learner.state else {}
+    settings = describe_settings(learner.settings) | resolved
     header = {"format": schema.FORMAT, "settings": settings, "tables": schema.dump_tables(tables)}
     return header if (network := learner.settings.network) is None else header | {"network": store_module(network)}
 
 
-def read_header(checkpoint: Mapping[str, Any], learner: Learner) -> tuple[Architecture | None, TableMemory]:
-    """Raises unless it suits the learner's settings. A model that had seen no rows has no architecture."""
-    header, own = (
-        migrations.current_header(checkpoint, learner.likelihood.classifies),
-        describe_settings(learner.settings),
-    )
-    stored = header["settings"]
-    for name in _BINDING:
-        if own[name] != stored[name] and not (name in _RESOLVED and own[name] in (None, "auto")):
-            raise ValueError(
-                f"the checkpoint was trained with {name}={stored[name]!r}, which cannot change to {own[name]!r}"
-            )
+def open_checkpoint(checkpoint: dict[str, Any], learner: Learner) -> TableMemory:
+    """Migrate its `state_dict` in place, and return its tables. Raises unless it suits the learner's settings."""
+    header = migrations.header_of(checkpoint)
     if learner.settings.network is not None and "network" not in header:
         raise ValueError("the checkpoint was trained with the built-in MLP, so it cannot take a network")
-    architecture = Architecture(**schema.load(stored, schema.ARCHITECTURE)) if "prior_gains" in stored else None
-    return architecture, schema.load_tables(header["tables"])
+    checkpoint["state_dict"] = _migrated(checkpoint["state_dict"], header["settings"], learner)
+    return schema.load_tables(header["tables"])
 
 
 def to_tensors(learner: Learner) -> dict[str, Tensor]:
@@ -53,18 +42,19 @@ def to_tensors(learner: Learner) -> dict[str, Tensor]:
     return {**tensors, **(schema.dump_state(learner.state) if learner.state else {})}
 
 
-def from_tensors(tensors: Mapping[str, Tensor], like: Learner, architecture: Architecture | None) -> Learner:
-    """A new learner with the settings of `like`. Without a header's `architecture`, those decide it."""
+def from_tensors(tensors: Mapping[str, Tensor], like: Learner) -> Learner:
+    """A new learner with the settings and the network's design of `like`."""
     learner = Learner(replace(like.settings, network=copy.deepcopy(like.settings.network)))
+    tensors = _migrated(tensors, describe_settings(like.settings), like)
     weights = {name.removeprefix("network."): t for name, t in tensors.items() if name.startswith("network.")}
     if (network := learner.settings.network) is not None:
         try:
             network.load_state_dict(weights)
         except RuntimeError as error:
             raise ValueError(f"the network is not the one that was stored: {error}") from error
-    if own := {name: tensor for name, tensor in tensors.items() if not name.startswith("network.")}:
+    if len(tensors) > len(weights):
         try:
-            _restore(learner, migrations.current_state(own), architecture)
+            _restore(learner, tensors)
         except KeyError as error:
             raise ValueError(f"the stored state lacks {error}") from error
     return learner
@@ -80,11 +70,21 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
-def _restore(learner: Learner, stored: Mapping[str, Tensor], architecture: Architecture | None) -> None:
-    settings, inputs, num_outputs = learner.settings, schema.load_scale(stored, "inputs."), int(stored["num_outputs"])
-    if architecture is None:
-        example = inputs.example(standardization(settings))
-        architecture = resolve(settings, example, num_outputs, learner.likelihood.classifies)
+def _migrated(tensors: Mapping[str, Tensor], settings: Mapping[str, Any], learner: Learner) -> dict[str, Tensor]:
+    """Raises unless the settings under which they were stored suit the learner."""
+    tensors = migrations.migrate(tensors, settings, learner.likelihood.classifies)
+    own = describe_settings(learner.settings)
+    stored = {**settings, **(schema.from_json(tensors["architecture"]) if "architecture" in tensors else {})}
+    for name in (*_FOLLOWING, *_BINDING):
+        if own[name] != (value := stored[name]) and not (name in _FOLLOWING and own[name] in (None, "auto")):
+            raise ValueError(f"the checkpoint was trained with {name}={value!r}, which cannot change to {own[name]!r}")
+    return tensors
+
+
+def _restore(learner: Learner, stored: Mapping[str, Tensor]) -> None:
+    architecture = Architecture(**schema.load(schema.from_json(stored["architecture"]), schema.ARCHITECTURE))
+    architecture = architecture._replace(num_samples=learner.settings.num_samples or architecture.num_samples)
+    inputs, num_outputs = schema.load_scale(stored, "inputs."), int(stored["num_outputs"])
     config = learner.assembly.filter_for(architecture, inputs, num_outputs)
     if (size := stored["prior.mean"].shape[1]) != (own := config.subspace.network.num_weights):
         raise ValueError(f"the stored belief covers {size:,} weights, but this model learns {own:,}")

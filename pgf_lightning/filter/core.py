@@ -16,15 +16,12 @@ from pgf_lightning.likelihoods import Categorical, Units
 
 
 def init(config: Filter, mean: Any, covariance: Any = 1.0) -> FilterState:
-    """The state before any row.
+    """Returns the state before any row, to pass to `step` and `predict`.
 
     Args:
         config: The filter.
         mean: The prior mean of the weights: (D,), or (M, D) for M members. Draw it, so that hidden units differ.
         covariance: One variance for all weights, variances shaped like `mean`, or a matrix (..., D, D).
-
-    Returns:
-        The state to pass to `step` and `predict`.
 
     Raises:
         ValueError: If the shapes don't fit the network, or the covariance is not positive definite.

@@ -82,7 +82,7 @@ class Assembly:
             subspace,
             self.likelihood,
             sampler=sampler,
-            num_samples=settings.num_samples or architecture.num_samples,
+            num_samples=architecture.num_samples,
             step_rule=step if callable(step) else fixed_step(step) if step else adaptive_step,
             covariance=architecture.covariance,
             gate=True,

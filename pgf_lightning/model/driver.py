@@ -3,13 +3,23 @@
 Each row counts exactly once. The model's own count says where a fit stands, and the source of rows follows it.
 """
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from pgf_lightning.model.learner import Learner
-from pgf_lightning.model.notices import warn_about_rows
-from pgf_lightning.model.state import Fit
+from pgf_lightning.model.state import Counters, Fit
 from pgf_lightning.model.stream import RowStream
+
+_LISTED = 10
+
+
+class OutlierWarning(UserWarning):
+    """A row was so far from the others that it was given almost no weight."""
+
+
+class StepLimitWarning(UserWarning):
+    """A row's progression ran out of steps."""
 
 
 def update(learner: Learner, batches: Iterable[tuple[Any, Any]], name_row: Callable[[int], str]) -> None:
@@ -21,7 +31,7 @@ def update(learner: Learner, batches: Iterable[tuple[Any, Any]], name_row: Calla
     except BaseException:
         learner.state = state
         raise
-    warn_about_rows(before, learner.counters, name_row, before.rows)
+    _warn(before, learner.counters, name_row, before.rows)
 
 
 class FitDriver:
@@ -60,7 +70,7 @@ class FitDriver:
         """Warn about the rows since the last report that were not absorbed in full."""
         before, self.reported, fit = self.reported, self.learner.counters, self.learner.fit
         name_row = "row {}".format if self.stream is None else self.stream.name_position
-        warn_about_rows(before, self.reported, name_row, fit.first_row if fit else 0)
+        _warn(before, self.reported, name_row, fit.first_row if fit else 0)
 
     def epoch_and_position(self) -> tuple[int, int]:
         return self.learner.fit.epoch_and_position if self.learner.fit else (0, 0)
@@ -89,3 +99,18 @@ class FitDriver:
         has_left_prior = state.counters.rows or (state.fit and state.fit.base)
         fit = fit._replace(first_row=state.counters.rows, base=state.filter.belief if has_left_prior else None)
         self.learner.state = state._replace(fit=fit)
+
+
+def _warn(before: Counters, after: Counters, name_row: Callable[[int], str], first_row: int) -> None:
+    """`name_row` says what the user calls a row, counted from the model's row `first_row`."""
+    if fresh := [row - first_row for row in after.outliers if row not in before.outliers]:
+        more = max(after.gated - before.gated, len(fresh)) - _LISTED
+        # A warm-up can find an outlier among the rows of earlier calls.
+        listed = [name_row(row) if row >= 0 else f"the row {-row} before these" for row in fresh[:_LISTED]]
+        names = ", ".join(listed) + (f" and {more} more" if more > 0 else "")
+        message = f"Far from all other rows, and given almost no weight: {names}. Check for mistyped values."
+        warnings.warn(message, OutlierWarning, stacklevel=4)
+    if after.capped > before.capped:
+        message = f"{after.capped - before.capped} rows ran out of progression steps and were absorbed only in part. "
+        message += "Raise max_steps_per_row, or check that noise_variance is not far too small."
+        warnings.warn(message, StepLimitWarning, stacklevel=4)

@@ -94,12 +94,9 @@ class Encoder:
 
     def look_at(self, sample: Chunk, delimiter: str | None = None) -> "Encoder":
         """Work out the spelling. Where the sample leaves it open, the training table's holds if it is alike."""
-        schema = self.schema
-        usual = (
-            schema.spelling
-            if delimiter == schema.delimiter
-            else replace(schema.spelling, decimal=usual_decimal(delimiter))
-        )
+        schema, usual = self.schema, self.schema.spelling
+        if delimiter != schema.delimiter:
+            usual = replace(usual, decimal=usual_decimal(delimiter))
         typed = {name_key(column.name) for column in (*schema.inputs, *schema.targets) if column.kind != "category"}
         indices = [index for index, name in enumerate(self.names(sample)) if name_key(name) in typed]
         self._spelling = resolve_spelling(self._given, sample, indices, usual)

@@ -65,9 +65,9 @@ class Spelling:
         orders = {next((o for o in map(_proven_order, cells) if o is not None), None) for cells in texts} - {None}
 
         def choose(given: Any, proven: set[Any], fallback: Any) -> Any:
-            return (
-                given if given is not None else fallback if not proven else proven.pop() if len(proven) == 1 else None
-            )
+            if given is not None or len(proven) > 1:
+                return given
+            return proven.pop() if proven else fallback
 
         return Spelling(
             choose(self.decimal, marks, otherwise.decimal),
@@ -194,10 +194,8 @@ def _date(cell: Any, dayfirst: bool) -> float | None:
             if not dayfirst and "." in match["digits"]:  # Nobody puts the month first between dots.
                 return None
             form = ("%d %m " if dayfirst else "%m %d ") + ("%Y" if len(year) == 4 else "%y")
-            day, clock = (
-                datetime.datetime.strptime(f"{first} {second} {year}", form),
-                text[match.end() :].lstrip(" ,t"),
-            )
+            day = datetime.datetime.strptime(f"{first} {second} {year}", form)
+            clock = text[match.end() :].lstrip(" ,t")
             share = _time(clock) if clock else 0.0
             return None if share is None else (day - _EPOCH) / _DAY + share
         moment = pd.Timestamp(text.upper())

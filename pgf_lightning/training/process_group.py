@@ -88,11 +88,9 @@ def _joined_state(states: Sequence[ModelState]) -> ModelState:
         gated=first.gated + len(set(outliers) - set(first.outliers)),
         outliers=tuple(outliers),
     )
-    return (
-        states[0]
-        ._replace(filter=join_members([state.filter for state in states]), counters=counters)
-        .with_fit(base=join_members([fit.base for fit in fits]), gated=frozenset().union(*(fit.gated for fit in fits)))
-    )
+    joined = states[0]._replace(filter=join_members([state.filter for state in states]), counters=counters)
+    gated = frozenset().union(*(fit.gated for fit in fits))
+    return joined.with_fit(base=join_members([fit.base for fit in fits]), gated=gated)
 
 
 def _joined_info(infos: tuple[StepInfo, ...]) -> StepInfo:

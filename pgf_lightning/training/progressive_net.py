@@ -34,7 +34,6 @@ from pgf_lightning.training.run import Run, check_trainer, checked_batch, defaul
 from pgf_lightning.training.striding import watches_each_row
 
 if TYPE_CHECKING:
-    from pgf_lightning.model.architecture import Architecture
     from pgf_lightning.tables.schema import Schema
 
 
@@ -62,7 +61,6 @@ class ProgressiveNet(LightningModule):
         self.tables = TableMemory()
         self.automatic_optimization = False
         self._posterior: Posterior | None = None
-        self._stored_architecture: Architecture | None = None  # From a checkpoint's header, for its state_dict.
         self._scores = Scores()
         self._run: Run | None = None
 
@@ -270,11 +268,8 @@ class ProgressiveNet(LightningModule):
         elif scalars and not self.trainer.sanity_checking:
             report(self.trainer, scalars)
 
-    test_step, on_test_epoch_start, on_test_epoch_end = (
-        validation_step,
-        on_validation_epoch_start,
-        on_validation_epoch_end,
-    )
+    test_step = validation_step
+    on_test_epoch_start, on_test_epoch_end = on_validation_epoch_start, on_validation_epoch_end
 
     # Checkpoints.
 
@@ -286,7 +281,7 @@ class ProgressiveNet(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         header = migrations.header_of(checkpoint)
         self._choose_likelihood(header["settings"]["likelihood"])
-        self._stored_architecture, self.tables = store.read_header(checkpoint, self._learner)
+        self.tables = store.open_checkpoint(checkpoint, self._learner)
         if "network" in header and self._learner.settings.network is None:
             self._use(replace(self._learner.settings, network=objects.restore_module(header["network"])))
 
@@ -295,7 +290,7 @@ class ProgressiveNet(LightningModule):
 
     def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *_: Any) -> None:
         own = {name.removeprefix(prefix): tensor for name, tensor in state_dict.items() if name.startswith(prefix)}
-        self._learner = store.from_tensors(own, self._learner, self._stored_architecture)
+        self._learner = store.from_tensors(own, self._learner)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_posterior": None, "_run": None}

@@ -157,16 +157,11 @@ class TwoPartNet(LightningModule):
                 scores.update(posterior.predict(test_x), test_x, test_y)
 
     def on_validation_epoch_end(self) -> None:
-        self._log_scores("val")
-
-    test_step = validation_step
-
-    def on_test_epoch_end(self) -> None:
-        self._log_scores("test")
-
-    def _log_scores(self, stage: str) -> None:
+        stage = "test" if self.trainer.testing else "val"
         (before, after), self._scores = self._scores, (Scores(), Scores())
         self.log_dict(before.compute(f"{stage}_batch") | after.compute(f"{stage}_online"))
+
+    test_step, on_test_epoch_end = validation_step, on_validation_epoch_end
 
     def _sampled_nll(self, layers: list[Layer], values: Tensor, y: Tensor) -> Tensor:
         """For each row under weights of its own, by drawing the pre-activations that they would give."""
@@ -224,8 +219,6 @@ class TwoPartNet(LightningModule):
 @torch.inference_mode(False)
 def _linear(weights: Tensor, learnt: bool) -> nn.Linear:
     layer = nn.Linear(weights.shape[1] - 1, len(weights), device="meta")
-    layer.weight, layer.bias = (
-        nn.Parameter(part.clone(memory_format=torch.contiguous_format), learnt)
-        for part in (weights[:, :-1], weights[:, -1])
-    )
+    layer.weight = nn.Parameter(weights[:, :-1].clone(memory_format=torch.contiguous_format), learnt)
+    layer.bias = nn.Parameter(weights[:, -1].clone(memory_format=torch.contiguous_format), learnt)
     return layer

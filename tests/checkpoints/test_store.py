@@ -46,7 +46,7 @@ def test_the_stored_names_and_the_resolved_settings():
     model.save("model.ckpt")
     checkpoint = torch.load("model.ckpt")
     groups = {
-        "": "format num_outputs updates surprise_runs log_noise",
+        "": "format architecture num_outputs updates surprise_runs log_noise",
         "belief.": "mean dense pending_left pending_right pending_variance",
         "prior.": "mean variance",
         "inputs.": "center std warmup_left",
@@ -74,6 +74,15 @@ def test_settings_left_open_follow_the_checkpoint():
 def test_a_model_without_rows_can_be_stored():
     small().save("model.ckpt")
     assert_same_state(fit(ProgressiveNet.load_from_checkpoint("model.ckpt"), *wave(20)), fit(small(), *wave(20)))
+
+
+def test_a_state_dict_describes_itself():
+    (x, y), model = wave(20), ProgressiveNet()
+    source = fit(small(activation="tanh"), x, y)
+    model.load_state_dict(source.state_dict())
+    assert torch.equal(model.predict(x).mean, source.predict(x).mean)
+    with pytest.raises(ValueError, match="activation='tanh', which cannot change to 'elu'"):
+        small(activation="elu").load_state_dict(source.state_dict())
 
 
 def test_a_function_must_be_passed_again():

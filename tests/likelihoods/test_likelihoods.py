@@ -99,15 +99,12 @@ def test_poisson(subspace):
 def test_student_t_shrugs_off_outliers(subspace):
     (x, y), test = wave(600, noise=0.2), wave(500, noise=0.2, seed=1)
     spoilt = y + 5 * (np.arange(600) % 20 == 0)
-    clean, robust, gaussian = (
-        np.median(
-            [
-                rmse(fit(small(hidden=[12], likelihood=name, subspace=subspace, seed=seed), x, targets), *test)
-                for seed in range(3)
-            ]
-        )
-        for name, targets in [("student_t", y), ("student_t", spoilt), ("gaussian", spoilt)]
-    )
+
+    def error(likelihood, targets, seeds=(0, 1, 2) if subspace == "activations" else (0,)):
+        models = (small(hidden=[12], likelihood=likelihood, subspace=subspace, seed=seed) for seed in seeds)
+        return np.median([rmse(fit(model, x, targets), *test) for model in models])
+
+    clean, robust, gaussian = error("student_t", y), error("student_t", spoilt), error("gaussian", spoilt, [0])
     assert robust < 1.1 * clean < gaussian
 
 

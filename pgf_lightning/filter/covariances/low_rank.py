@@ -86,7 +86,7 @@ class LowRankBelief(NamedTuple):
         return torch.cat([self.factor, self.recent], 1)
 
     def _directions(self) -> tuple[Tensor, Tensor, Tensor]:
-        """In units of the ceiling, C = I − Bᵀ B for orthogonal B = rotation @ rows. Also the variance left along each."""
+        """In units of the ceiling, C = I − Bᵀ B for B = rotation @ rows, and the variance left along each of those."""
         rows = self._rows.mul_(self.ceiling.rsqrt()[:, None])
         removed, rotation = torch.linalg.eigh(rows @ rows.mT)
         return (1 - removed).clamp_(min=_LEAST_LEFT)[..., None], rotation.mT, rows
