@@ -31,7 +31,7 @@ def sampled_prediction(tuned: bool) -> float:
 
 
 def jitted_ekf(units: int, rows: int) -> float:
-    """With a fixed noise, no guards and no logging, as one compiled loop."""
+    """With a fixed noise, no outlier test and no logging, as one compiled loop."""
     jax, network, start, (x, y) = _jax_problem(units, rows)
 
     def step(state: Any, row: Any) -> tuple[Any, None]:

@@ -219,17 +219,9 @@ def test_wandb_holds_what_tensorboard_holds(tmp_path):
 
 
 def test_wandb_alone_can_run_twice():
-    command = [
-        sys.executable,
-        "-m",
-        "pgf_lightning.cli",
-        "fit",
-        *QUICK.split(),
-        "--trainer.logger",
-        "WandbLogger",
-    ]
-    for _ in range(2):
-        subprocess.run(command, check=True, capture_output=True)
+    script = "import sys; from pgf_lightning.cli import main; sys.exit(main() or main())"
+    options = ["fit", *QUICK.split(), "--trainer.logger", "WandbLogger"]
+    subprocess.run([sys.executable, "-c", script, *options], check=True, capture_output=True)
     assert len(list(Path().glob("*/*/config.yaml"))) == len(list(Path().glob("*/*/checkpoints/last.ckpt"))) == 2
 
 

@@ -16,7 +16,7 @@ from pgf_lightning.model.driver import FitDriver
 
 FAR, CPU = torch.device("meta"), torch.device("cpu")
 CASES = [
-    *({"subspace": subspace, "members": 2} for subspace in SUBSPACES),
+    *({"subspace": subspace, "members": 2, "hidden": [2]} for subspace in SUBSPACES),
     *({"likelihood": name} for name in ("student_t", "heteroscedastic", "poisson", "bernoulli", "categorical")),
     *({"covariance": form, "rank": 4, "forgetting": 0.05} for form in ("layer", "diagonal", "low_rank")),
 ]

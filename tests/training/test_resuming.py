@@ -89,7 +89,7 @@ def test_ctrl_c_in_the_middle_of_a_row(update, monkeypatch):
 
 @pytest.mark.parametrize(
     ("stop", "status", "step"),
-    [(signal.SIGINT, 1, 300), (signal.SIGTERM, 143, 900), (signal.SIGKILL, -9, 900)],
+    [(signal.SIGINT, 1, 100), (signal.SIGTERM, 143, 300), (signal.SIGKILL, -9, 300)],
 )
 def test_signals_to_the_command(stop, status, step, tmp_path):
     path, command = tmp_path / "saved" / "last.ckpt", [sys.executable, "-m", "pgf_lightning.cli", "fit"]
@@ -97,7 +97,9 @@ def test_signals_to_the_command(stop, status, step, tmp_path):
     options = [
         "--config=cubic",
         "--model.hidden=[30]",
-        "--trainer.max_epochs=4",
+        "--data.num_train=250",
+        "--trainer.max_epochs=5",
+        "--trainer.logger=false",
         f"--trainer.callbacks={saver}",
     ]
     with subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
@@ -105,11 +107,11 @@ def test_signals_to_the_command(stop, status, step, tmp_path):
             time.sleep(0.02)
         os.kill(process.pid, stop)
     assert process.returncode == status
-    assert torch.load(path)["state_dict"]["updates"] < 4 * 640
+    assert torch.load(path)["state_dict"]["updates"] < 5 * 250
 
     expected, model = ProgressiveNet(hidden=[30]), ProgressiveNet(hidden=[30])
-    trainer(max_epochs=4).fit(expected, datamodule=CubicDataModule())
-    trainer(max_epochs=4).fit(model, datamodule=CubicDataModule(), ckpt_path=path)
+    trainer(max_epochs=5).fit(expected, datamodule=CubicDataModule(num_train=250))
+    trainer(max_epochs=5).fit(model, datamodule=CubicDataModule(num_train=250), ckpt_path=path)
     assert_same_state(model, expected)
 
 
