@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NoReturn
@@ -28,7 +28,9 @@ def parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         epilog=f"packaged configs: {', '.join(configs)}\n\n"
         "Try `pgf fit --config cubic`. `pgf COMMAND --help` lists a command's options.",
     )
-    parser.add_argument("--version", action="version", version=version("pgf_lightning"))
+    # Loading the metadata takes as long as all the rest of a call for help.
+    version = import_module("importlib.metadata").version("pgf_lightning") if "--version" in arguments else ""
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in (
         ("fit", "train, then report the test metrics"),

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +123,11 @@ def test_a_mistake_gives_one_line(line, message, capsys):
 def test_help_imports_no_torch():
     script = "import sys; from pgf_lightning.cli import main; main(['--help']); assert 'torch' not in sys.modules"
     assert "cubic" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+
+
+def test_version(capsys):
+    pgf("--version")
+    assert capsys.readouterr().out.strip() == metadata.version("pgf_lightning")
 
 
 def test_help_fits_on_two_screens_and_names_real_options(capsys):
