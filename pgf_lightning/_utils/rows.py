@@ -26,7 +26,7 @@ class Rows(NamedTuple):
         return Rows(self.x.index_select(0, rows), self.y.index_select(0, rows.to(self.y.device)))
 
     def singly(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each row as (1, ...) and (1, T). Splitting a block costs half as much as slicing its rows."""
+        """Each row as (1, ...) and (1, T). One split makes a whole block of views."""
         for start in range(0, self.size, 256):
             yield from (
                 [self] if self.size == 1 else zip(*(part[start : start + 256].split(1) for part in self), strict=True)

@@ -18,7 +18,11 @@ class StreamMetrics(IntervalCallback):
         every_n_rows: The window's length. By default the Trainer's `log_every_n_steps`.
     """
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+    def __init__(self, every_n_rows: int | None = None) -> None:
+        super().__init__(every_n_rows)
+        self.setup()  # A Trainer that spawns its processes asks for our state without having called it.
+
+    def setup(self, trainer: Any = None, pl_module: Any = None, stage: str = "fit") -> None:
         self._rows: list[StepInfo] = []
         self._window, self._totals = MetricCollection({}), MetricCollection({})
         self._restored: dict[str, Any] = {}

@@ -17,7 +17,7 @@ from pgf_lightning.model import driver
 from pgf_lightning.model.stream import RowStream
 from pgf_lightning.tables.chunks import Chunk, name_key
 from pgf_lightning.tables.inference import numeric_schema
-from pgf_lightning.tables.reading import Table
+from pgf_lightning.tables.reading import Table, open_table
 from pgf_lightning.tables.schema import Encoder
 from pgf_lightning.tables.spelling import Spelling
 from pgf_lightning.tables.spool import Spool
@@ -96,10 +96,10 @@ def _load(path: Path) -> ProgressiveNet:
 
 def _open(model: ProgressiveNet, arguments: argparse.Namespace, rows: Any = None) -> tuple[Encoder, Iterator[Chunk]]:
     table = Table(rows or arguments.path, arguments.encoding, arguments.delimiter, arguments.sheet)
-    first, state = next(chunks := iter(table)), model.learner.current
-    schema = model.tables.schema or numeric_schema(first.names, state.inputs.center.numel(), len(state.targets.center))
+    state = model.learner.current
+    widths = state.inputs.center.numel(), len(state.targets.center)
     spelling = Spelling.of(arguments.decimal, arguments.dayfirst, yaml.safe_load(arguments.na_values or ""))
-    return Encoder(schema, spelling).look_at(first, table.delimiter), chain([first], chunks)
+    return open_table(table, lambda first: model.tables.schema or numeric_schema(first.names, *widths), spelling)
 
 
 def _test_rows(model: ProgressiveNet, options: list[str]) -> Iterator[pd.DataFrame]:

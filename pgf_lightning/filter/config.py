@@ -129,6 +129,6 @@ def check_numbers(options: Any) -> None:
 
 
 def default_num_samples(subspace: Subspace) -> int:
-    """Where more stopped helping on the UCI sets, and at most the paper's 25,000. Rounding up reuses cached sets."""
+    """Where more stopped helping on concrete, and at most the paper's 25,000. Rounding up reuses cached sets."""
     per_dimension = 50 if isinstance(subspace, WeightSpace) else 20
     return min(256 * math.ceil(per_dimension * subspace.dimension / 256), 25_000)

@@ -50,7 +50,7 @@ class Assembly:
         targets = state.targets
         if self._units is None or self._units[0] is not targets:
             offset, scale = torch.zeros_like(targets.center), torch.ones_like(targets.center)
-            if state.architecture.standardize is True:
+            if state.architecture.standardize not in (False, "range"):
                 offset, scale = self.likelihood.offset_and_scale(targets.center, targets.unit)
             self._units = targets, Units(offset, scale, tuple((targets.unit / scale).tolist()), torch.ones_like(scale))
         return self._units[1]

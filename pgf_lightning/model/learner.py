@@ -60,9 +60,7 @@ class Learner:
         """Rows that fit this model, on its device."""
         state = self.state
         x, y = as_rows(x, y, *((state.inputs.center.shape, state.targets.center.shape) if state else ()))
-        # The built-in MLP gains outputs for new classes until the warm-up ends.
-        fixed = state and (state.warmup is None or self.settings.network is not None)
-        self.likelihood.check(y, state.num_outputs if state and fixed else None)
+        self.likelihood.check(y, self._final_outputs(state))
         return Rows(x.to(self.device), y.to(self.device))
 
     @torch.inference_mode()
@@ -86,8 +84,9 @@ class Learner:
                 elif state and not state.warmup:
                     state, info = online.learn(assembly, state, x, y)
                 else:
+                    outputs = self._final_outputs(state)
                     state, info = warmup.learn(assembly, state, x, y)
-                    if not state.warmup or self.settings.network is not None:  # The classes are fixed from here.
+                    if outputs != self._final_outputs(state):
                         self.likelihood.check(rows.y, state.num_outputs)
                 if state.fit:
                     state = state._replace(fit=None) if ends_fit else state.with_fit(absorbed=state.fit.absorbed + 1)
@@ -95,3 +94,7 @@ class Learner:
                     infos.append(info)
         self.state = state
         return infos
+
+    def _final_outputs(self, state: ModelState | None) -> int | None:
+        """None while new classes can add outputs, as they do to the built-in MLP until the warm-up ends."""
+        return state.num_outputs if state and (not state.warmup or self.settings.network is not None) else None

@@ -3,7 +3,7 @@
 import csv
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ import pandas as pd
 
 from pgf_lightning.tables.chunks import Chunk, check_names, frame_chunk
 from pgf_lightning.tables.layout import Record, ends_in_totals, extent, find_header, sniff_delimiter, split_lines
+from pgf_lightning.tables.schema import Encoder, Schema
+from pgf_lightning.tables.spelling import Spelling
 
 MAX_COLUMNS = 2_000
 _CHUNK_CELLS = 200_000
@@ -131,6 +133,14 @@ class Table:
                     raise ValueError(f"{self.name}, {unit} {place}: expected {len(names)} cells, found {len(cells)}")
                 grid[row] = cells[: len(names)]
             yield Chunk(names, list(grid.T), np.array([place for place, _ in rows]), unit)
+
+
+def open_table(
+    table: Table, schema_for: Callable[[Chunk], Schema], spelling: Spelling | None = None
+) -> tuple[Encoder, Iterator[Chunk]]:
+    """An encoder that has seen how the table's first chunk is spelt, and all the chunks."""
+    first = next(chunks := iter(table))
+    return Encoder(schema_for(first), spelling).look_at(first, table.delimiter), chain([first], chunks)
 
 
 def _frame_chunks(frames: Iterable[Any]) -> Iterator[Chunk]:

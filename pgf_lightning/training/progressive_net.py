@@ -268,7 +268,9 @@ class ProgressiveNet(LightningModule):
         elif scalars and not self.trainer.sanity_checking:
             report(self.trainer, scalars)
 
-    test_step = validation_step
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> dict[str, Tensor] | None:
+        return self.validation_step(batch, batch_idx, dataloader_idx)
+
     on_test_epoch_start, on_test_epoch_end = on_validation_epoch_start, on_validation_epoch_end
 
     # Checkpoints.

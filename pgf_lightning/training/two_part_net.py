@@ -161,7 +161,10 @@ class TwoPartNet(LightningModule):
         (before, after), self._scores = self._scores, (Scores(), Scores())
         self.log_dict(before.compute(f"{stage}_batch") | after.compute(f"{stage}_online"))
 
-    test_step, on_test_epoch_end = validation_step, on_validation_epoch_end
+    on_test_epoch_end = on_validation_epoch_end
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
 
     def _sampled_nll(self, layers: list[Layer], values: Tensor, y: Tensor) -> Tensor:
         """For each row under weights of its own, by drawing the pre-activations that they would give."""

@@ -170,3 +170,21 @@ def test_validation_follows_the_rotating_moons():
     trainer(val_check_interval=100, num_sanity_val_steps=0, callbacks=[Record()]).fit(model, datamodule=data)
     assert min(accuracies[2:]) > 0.9
     assert (model.predict(data.splits.val.x).mode == data.splits.val.y[:, 0]).double().mean() < 0.7
+
+
+def test_a_subclass_is_tested_by_its_own_validation_step():
+    class Marked(ProgressiveNet):
+        def validation_step(self, *arguments):
+            self.log("mark", 1.0, batch_size=1)
+            return super().validation_step(*arguments)
+
+    model = fit(Marked(hidden=[3], subspace="outputs"), *wave(20))
+    assert trainer().test(model, datamodule=held_out(), verbose=False)[0]["mark"] == 1
+
+
+def test_stream_metrics_have_a_state_before_any_fit():
+    assert StreamMetrics().state_dict() == {}
+
+
+def test_standardize_takes_1_for_true():
+    assert torch.equal(*(fit(small(standardize=value), *wave(20)).belief.mean for value in (1, True)))
