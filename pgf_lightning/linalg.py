@@ -1,9 +1,13 @@
 """Linear algebra on batches of covariance matrices, and on point sets for N(0, I)."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 _COLUMNS_PER_THREAD = 500  # With fewer, a thread costs more than it saves.
+_PANEL_ROWS, _MOST_PANELS = 160, 12  # Thinner panels would save few operations, and multiply slowly.
+_HUGE_VALUES = 2**21  # From here on, the allocator fetches fresh pages for each matrix.
+_JITTERS = (1e-13, 1e-11, 1e-9, 1e-7, 1e-5)
 
 
 def diagonal(matrices: Tensor) -> Tensor:
@@ -18,6 +22,49 @@ def matrix_root(covariance: Tensor) -> Tensor:
         return root
     values, vectors = torch.linalg.eigh(covariance)
     return root.where(failed[..., None, None] == 0, vectors * values.clamp(min=0).sqrt().unsqueeze(-2))
+
+
+def cholesky(matrix: Tensor) -> Tensor:
+    """Of a batch that is positive definite but for rounding: the diagonal is raised where, and as far as, needed."""
+    root, failed = torch.linalg.cholesky_ex(matrix)
+    for jitter in _JITTERS:
+        if not failed.any():
+            return root
+        matrix = matrix + (diagonal(matrix) * (failed[:, None] > 0) * jitter).diag_embed()
+        root, failed = torch.linalg.cholesky_ex(matrix)
+    raise ValueError("the belief is no longer a Gaussian. The network's outputs may be NaN or infinite")
+
+
+def block_diagonal(blocks: list[Tensor]) -> Tensor:
+    """`torch.block_diag` for batches of square blocks."""
+    if len(blocks) == 1:
+        return blocks[0]
+    size, start = sum(block.shape[1] for block in blocks), 0
+    matrix = blocks[0].new_zeros(len(blocks[0]), size, size)
+    for block in blocks:
+        stop = start + block.shape[1]
+        matrix[:, start:stop, start:stop], start = block, stop
+    return matrix
+
+
+def plus_symmetric(matrix: Tensor, left: Tensor, right: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    """beta · matrix + alpha · leftᵀ right, where both terms are symmetric, for (M, D, D) and two (M, k, D).
+
+    A CPU computes the lower half, panel by panel, and mirrors it.
+    """
+    size = matrix.shape[1]
+    panels = min(size // _PANEL_ROWS, _MOST_PANELS)
+    if panels < 2 or not matrix.is_cpu:
+        return matrix.baddbmm(left.mT, right, alpha=alpha, beta=beta)
+    # NumPy asks for huge pages, which are four times as fast to fill for the first time.
+    result = torch.from_numpy(np.empty(matrix.shape)) if matrix.numel() > _HUGE_VALUES else torch.empty_like(matrix)
+    for panel in range(panels):
+        start, stop = size * panel // panels, size * (panel + 1) // panels
+        rows = result[:, start:stop, :stop].copy_(matrix[:, start:stop, :stop])
+        rows.baddbmm_(left[..., start:stop].mT, right[..., :stop], alpha=alpha, beta=beta)
+        if start:
+            result[:, :start, start:stop] = rows[..., :start].mT
+    return result
 
 
 def times_symmetric(rows: Tensor, matrix: Tensor) -> Tensor:

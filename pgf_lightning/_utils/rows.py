@@ -1,7 +1,7 @@
 """Turning what users pass into checked float64 rows."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,16 +25,25 @@ class Rows(NamedTuple):
         rows = torch.from_numpy(index).to(self.x.device)
         return Rows(self.x.index_select(0, rows), self.y.index_select(0, rows.to(self.y.device)))
 
-    def singly(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each row as (1, ...) and (1, T). One split makes a whole block of views."""
-        for start in range(0, self.size, 256):
-            yield from (
-                [self] if self.size == 1 else zip(*(part[start : start + 256].split(1) for part in self), strict=True)
-            )
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        """As a copy."""
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+    def part(self, start: int, stop: int | None = None) -> "Rows":
+        return (
+            self if not start and (stop is None or stop >= self.size) else Rows(self.x[start:stop], self.y[start:stop])
+        )
 
     def digest(self) -> int:
         """A positive 63-bit fingerprint of the values."""
         return fingerprint([(self.x.flatten(1).cpu().numpy(), self.y.cpu().numpy())])
+
+    def digests(self) -> list[int]:
+        """The `digest` of each row by itself."""
+        return [
+            _shortened(hashlib.sha256(row).digest()) for row in torch.cat([self.x.flatten(1), self.y], 1).cpu().numpy()
+        ]
 
 
 def fingerprint(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
@@ -42,7 +51,11 @@ def fingerprint(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
     digest = hashlib.sha256()
     for x, y in blocks:
         digest.update(np.column_stack([x, y]).tobytes())
-    return int.from_bytes(digest.digest()[:8]) >> 1 | 1
+    return _shortened(digest.digest())
+
+
+def _shortened(digest: bytes) -> int:
+    return int.from_bytes(digest[:8]) >> 1 | 1
 
 
 def as_tensor(values: Any, name: str) -> Tensor:

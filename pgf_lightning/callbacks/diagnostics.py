@@ -14,29 +14,33 @@ from pgf_lightning.filter.subspaces import OutputSpace
 
 
 class FilterDiagnostics(IntervalCallback):
-    """Logs `filter/*`: progression steps, effective sample size, capped and gated rows, and the noise.
+    """Logs `filter/*`: progression steps, effective sample size, capped and gated rows, the noise, and a process
+    noise that tunes itself.
 
     Args:
         every_n_rows: By default the Trainer's `log_every_n_steps`.
     """
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._window: list[tuple[Progress, ...]] = []
+        self._window: list[Progress] = []
+        self._rows = 0
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self._window += (info.progress for info in outputs["updates"])
-        if len(self._window) >= self.interval(trainer):
+        for info in outputs["updates"]:
+            self._window += info.progress
+            self._rows += info.size
+        if self._rows >= self.interval(trainer):
             self._log(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._window:
+        if self._rows:
             self._log(trainer, pl_module)
 
     def _log(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        learner, window = learner_of(pl_module), [progress for members in self._window for progress in members]
-        self._window = []
+        learner, window = learner_of(pl_module), self._window
+        self._window, self._rows = [], 0
         scalars: dict[str, float] = {"filter/gated_rows": learner.counters.gated}
-        if not learner.filter.has_closed_form:
+        if window:
             steps = [len(progress.step_sizes) for progress in window]
             scalars |= {
                 "filter/steps_mean": fmean(steps),
@@ -44,6 +48,8 @@ class FilterDiagnostics(IntervalCallback):
                 "filter/effective_sample_size": learner.filter.samples.size * fmean(p.effective_share for p in window),
                 "filter/capped_rows": learner.counters.capped,
             }
+        if learner.settings.process_noise == "auto":
+            scalars["filter/process_noise"] = learner.process_noise
         if (noise := learner.noise_variance) is not None:
             for index, deviation in enumerate(noise.sqrt().tolist()):
                 scalars["filter/noise_sd" + (f"_{index}" if len(noise) > 1 else "")] = deviation
@@ -67,7 +73,7 @@ class CovarianceDiagnostics(IntervalCallback):
             return
         if not self._interval:
             subspace = learner_of(pl_module).filter.subspace
-            rows_per_weight = 4 if isinstance(subspace, OutputSpace) else 0.5
+            rows_per_weight = 20 if isinstance(subspace, OutputSpace) else 0.5
             self._interval = self.every_n_rows or max(100, int(rows_per_weight * subspace.network.num_weights))
         if step_of(pl_module) >= self._last_step + self._interval:
             self._log(trainer, pl_module)

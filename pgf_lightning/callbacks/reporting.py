@@ -18,7 +18,8 @@ def learner_of(module: Any) -> Learner:
 
 def step_of(module: LightningModule) -> int:
     """The charts' x axis: updates so far. Lightning's own counter shifts after a resume."""
-    return learner_of(module).current.filter.updates
+    state = learner_of(module).current
+    return state.filter.updates + (state.fit.waiting.size if state.fit and state.fit.waiting else 0)
 
 
 def report(trainer: Trainer, scalars: Mapping[str, float]) -> None:

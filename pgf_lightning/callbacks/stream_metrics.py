@@ -24,18 +24,23 @@ class StreamMetrics(IntervalCallback):
 
     def setup(self, trainer: Any = None, pl_module: Any = None, stage: str = "fit") -> None:
         self._rows: list[StepInfo] = []
+        self._count = 0
         self._window, self._totals = MetricCollection({}), MetricCollection({})
         self._restored: dict[str, Any] = {}
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         for info in outputs["updates"]:
-            if info.replayed:
+            if not info.forecast:
                 continue
-            if self._rows and info.forecast[0].shape != self._rows[0].forecast[0].shape:  # A new class.
+            if self._rows and info.forecast[0].shape[2:] != self._rows[0].forecast[0].shape[2:]:  # A new class.
                 self._score(trainer)
-            self._rows.append(info)
-            if len(self._rows) >= self.interval(trainer):
-                self._score(trainer)
+            start = 0
+            while start < info.size:
+                stop = min(start + self.interval(trainer) - self._count, info.size)
+                self._rows.append(info.part(start, stop))
+                self._count, start = self._count + stop - start, stop
+                if self._count >= self.interval(trainer):
+                    self._score(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._rows:
@@ -55,7 +60,7 @@ class StreamMetrics(IntervalCallback):
         self._restored = state_dict
 
     def _score(self, trainer: Trainer) -> None:
-        infos, self._rows = self._rows, []
+        infos, self._rows, self._count = self._rows, [], 0
         prediction = forecasts(learner_of(trainer.lightning_module).likelihood, infos)
         self._window = self._window or default_metrics(prediction)
         self._window.update(prediction, torch.cat([info.y for info in infos]))

@@ -17,12 +17,8 @@ from pgf_lightning.checkpoints.schema import FORMAT, HEADER, to_json
 
 _RENAMED_IN_2 = {
     r"^(belief|fit\.base)\.(full|layer|diagonal|low_rank)\.": r"\1.",
-    r"^((belief|fit\.base)\..*)settled$": r"\1dense",
-    r"\.gains$": ".pending_left",
-    r"\.changes$": ".pending_right",
-    r"\.added$": ".pending_variance",
     r"\.ceiling$": ".diagonal",
-    r"\.recent$": ".pending_factor",
+    r"\.recent$": ".pending_gains",
     r"\.spread$": ".std",
     r"\.settling$": ".warmup_left",
     r"\.remote_run$": ".outlying_run",
@@ -30,6 +26,7 @@ _RENAMED_IN_2 = {
     r"^noise$": "log_noise",
     r"^surprises$": "surprise_runs",
 }
+_BLOCK_IN_1 = ("mean", "settled", "gains", "changes", "added")
 
 
 def header_of(checkpoint: Any, name: str = "this") -> dict[str, Any]:
@@ -49,8 +46,24 @@ def migrate(tensors: Mapping[str, Tensor], settings: Mapping[str, Any], classifi
         for old, new in () if name.startswith("network.") else _RENAMED_IN_2.items():
             name = re.sub(old, new, name)
         migrated[name] = tensor
+    for prefix in ("belief.", "fit.base."):
+        _fold_blocks_of_1(migrated, prefix)
+    if not migrated["log_noise"].numel():
+        migrated["log_noise"] = migrated["log_noise"].reshape(len(migrated["prior.mean"]), 0, 2)
     counts = ("fit.first_row", "fit.size", "fit.absorbed", "fit.rows_id", "fit.order_id")
     return migrated | dict(zip(counts, migrated.get("fit.counts", ()), strict=False))
+
+
+def _fold_blocks_of_1(tensors: dict[str, Tensor], prefix: str) -> None:
+    """Each dense block had its own mean, and updates that were yet to be added."""
+    starts = [name.removesuffix("settled") for name in tensors if name.startswith(prefix) and name.endswith("settled")]
+    means = []
+    for index, start in enumerate(sorted(starts, key=lambda start: (len(start), start))):
+        mean, dense, left, right, added = (tensors.pop(start + name) for name in _BLOCK_IN_1)
+        means.append(mean)
+        tensors[f"{prefix}dense.{index}"] = dense.baddbmm(left.mT, right) + added * torch.ones_like(mean).diag_embed()
+    if means:
+        tensors[f"{prefix}mean"] = torch.cat(means, 1)
 
 
 def _refuse_newer(version: int) -> None:

@@ -13,8 +13,12 @@ from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import FilterState
-from pgf_lightning.filter.covariances import DiagonalBelief, FullBelief, LayerBelief, LowRankBelief, Structure
+from pgf_lightning.filter.belief import Belief
+from pgf_lightning.filter.covariances import Covariance, Dense, Diagonal, Information, LowRank, Prior
+from pgf_lightning.filter.drift_tuning import DriftTuning
 from pgf_lightning.filter.noise import NoiseBelief
+from pgf_lightning.filter.state import OpenBlock
+from pgf_lightning.filter.structure import Structure
 from pgf_lightning.model.architecture import Architecture
 from pgf_lightning.model.scaling import Scale
 from pgf_lightning.model.state import Counters, Fit, ModelState
@@ -39,9 +43,10 @@ _COLUMN = _unchanged("name kind categories periods fill flagged")
 _SPELLING = _unchanged("decimal dayfirst na_values")
 
 # In the state_dict: tensors, and then counts, which are stored as tensors too.
-_DIAGONAL = _unchanged("mean variance")
-_FULL = {"mean": "mean", "dense": "dense", "pending_left": "gains", "pending_right": "changes"}
-_LOW_RANK = {"mean": "mean", "diagonal": "ceiling", "factor": "factor", "pending_factor": "recent"}
+_PRIOR = _unchanged("mean variance")
+_PENDING = {"pending_gains": "gains", "pending_change": "change", "pending_scale": "scale", "pending_variance": "added"}
+_LOW_RANK = {"diagonal": "ceiling", "factor": "factor"}
+_TUNING = _unchanged("log_process_noise information trace")
 _SCALE = _unchanged("center std warmup_left")
 _ROWS = _unchanged("x y")
 _COUNTERS = _unchanged("rows capped gated outliers outlying_run")
@@ -66,12 +71,18 @@ def from_json(tensor: Tensor) -> dict[str, Any]:
 
 
 def dump_state(state: ModelState) -> dict[str, Tensor]:
-    noise = [[(level.mean, level.variance) for level in member] for member in state.filter.noise]
+    """Of an open block, it holds the filter at the start and the rows since then. The rest follows from those."""
+    start, fit = state.filter.block_start, state.fit
     tensors = {
-        **_dump_belief(state.filter.belief, "belief."),
-        **dump(state.filter.prior, _DIAGONAL, "prior."),
+        **_dump_belief(start.belief, "belief."),
+        **dump(start.prior, _PRIOR, "prior."),
         "architecture": to_json(dump(state.architecture, ARCHITECTURE)),
-        "log_noise": torch.tensor(noise, dtype=torch.float64),
+        "log_noise": torch.stack([start.noise.mean, start.noise.variance], 2),
+        "surprise_runs": start.surprise_runs,
+        **(dump(start.tuning, _TUNING, "drift.") if start.tuning else {}),
+        **(dump(state.filter.block.rows, _ROWS, "block.") if state.filter.block else {}),
+        **(dump(fit.waiting, _ROWS, "fit.waiting.") if fit and fit.waiting else {}),
+        **({"fit.precision": fit.running_precision} if fit and fit.running_precision is not None else {}),
         **dump(state.inputs, _SCALE, "inputs."),
         **dump(state.targets, _SCALE, "targets."),
         **(dump(state.warmup, _ROWS, "warmup.") if state.warmup else {}),
@@ -80,8 +91,8 @@ def dump_state(state: ModelState) -> dict[str, Tensor]:
     counts = {
         "format": FORMAT,
         "num_outputs": state.num_outputs,
-        "updates": state.filter.updates,
-        "surprise_runs": state.filter.surprise_runs,
+        "updates": start.updates,
+        **({"drift.rows": start.tuning.rows} if start.tuning else {}),
         **dump(state.counters, _COUNTERS, "counters."),
         **(dump(state.fit, _FIT, "fit.") | {"fit.gated": sorted(state.fit.gated)} if state.fit else {}),
     }
@@ -91,31 +102,45 @@ def dump_state(state: ModelState) -> dict[str, Tensor]:
 
 
 def load_state(stored: Mapping[str, Tensor], architecture: Architecture, structure: Structure) -> ModelState:
-    """Raises a KeyError for what is missing."""
+    """Raises a KeyError for what is missing. An open block's rows have yet to be absorbed, by `redo_block`."""
 
     def counts(fields: Fields, prefix: str) -> dict[str, Any]:
         return {field: tuple(t.tolist()) if t.ndim else t.item() for field, t in load(stored, fields, prefix).items()}
+
+    def rows(prefix: str) -> Rows | None:
+        return Rows(**load(stored, _ROWS, prefix)) if f"{prefix}x" in stored else None
 
     stored, fit = {name: tensor.clone() for name, tensor in stored.items()}, None
     if "fit.size" in stored:
         has_base = any(name.startswith("fit.base.") for name in stored)
         base = _load_belief(stored, structure, "fit.base.") if has_base else None
-        fit = Fit(base=base, gated=frozenset(stored["fit.gated"].tolist()), **counts(_FIT, "fit."))
+        gated = frozenset(stored["fit.gated"].tolist())
+        fit = Fit(
+            base=base,
+            gated=gated,
+            waiting=rows("fit.waiting."),
+            running_precision=stored.get("fit.precision"),
+            **counts(_FIT, "fit."),
+        )
+    start = FilterState(
+        belief=_load_belief(stored, structure, "belief."),
+        prior=Prior(**load(stored, _PRIOR, "prior.")),
+        noise=NoiseBelief(*(part.contiguous() for part in stored["log_noise"].unbind(2))),
+        surprise_runs=stored["surprise_runs"],
+        updates=int(stored["updates"]),
+        tuning=DriftTuning(**load(stored, _TUNING, "drift."), rows=int(stored["drift.rows"]))
+        if "drift.rows" in stored
+        else None,
+    )
     return ModelState(
-        filter=FilterState(
-            belief=_load_belief(stored, structure, "belief."),
-            prior=DiagonalBelief(**load(stored, _DIAGONAL, "prior.")),
-            noise=tuple(tuple(NoiseBelief(mean=m, variance=v) for m, v in row) for row in stored["log_noise"].tolist()),
-            surprise_runs=tuple(stored["surprise_runs"].tolist()),
-            updates=int(stored["updates"]),
-        ),
+        filter=start._replace(block=OpenBlock(start, block)) if (block := rows("block.")) else start,
         architecture=architecture,
         inputs=load_scale(stored, "inputs."),
         targets=load_scale(stored, "targets."),
         num_outputs=int(stored["num_outputs"]),
         fit=fit,
         counters=Counters(**counts(_COUNTERS, "counters.")),
-        warmup=Rows(**load(stored, _ROWS, "warmup.")) if "warmup.x" in stored else None,
+        warmup=rows("warmup."),
     )
 
 
@@ -143,21 +168,27 @@ def load_tables(stored: Mapping[str, Any]) -> TableMemory:
     return TableMemory(schema, stored["absorbed"])
 
 
-def _dump_belief(belief: Any, prefix: str) -> dict[str, Tensor]:
-    if isinstance(belief, LayerBelief):
-        blocks = (_dump_belief(block, f"{prefix}{index}.") for index, block in enumerate(belief.blocks))
-        return {name: tensor for block in blocks for name, tensor in block.items()}
-    if isinstance(belief, FullBelief):
-        return dump(belief, _FULL, prefix) | {f"{prefix}pending_variance": belief.mean.new_tensor(belief.added)}
-    return dump(belief, _LOW_RANK if isinstance(belief, LowRankBelief) else _DIAGONAL, prefix)
+def _dump_belief(belief: Belief, prefix: str) -> dict[str, Tensor]:
+    held, tensors = belief.held, {"mean": belief.mean, **dump(belief, _PENDING)}
+    if isinstance(held, Dense):
+        tensors |= {f"dense.{index}": block for index, block in enumerate(held.blocks)}
+    elif isinstance(held, Information):
+        tensors["precision"] = held.precision
+    else:
+        tensors |= dump(held, _LOW_RANK) if isinstance(held, LowRank) else {"variance": held.variance}
+    return {prefix + name: tensor for name, tensor in tensors.items() if tensor is not None}
 
 
-def _load_belief(stored: Mapping[str, Tensor], structure: Structure, prefix: str) -> Any:
-    def full(prefix: str) -> FullBelief:
-        return FullBelief(**load(stored, _FULL, prefix), added=stored[f"{prefix}pending_variance"].item())
-
-    if structure.name == "layer":
-        return LayerBelief([full(f"{prefix}{index}.") for index in range(len(structure.layer_sizes))])
-    if structure.name == "low_rank":
-        return LowRankBelief(**load(stored, _LOW_RANK, prefix))
-    return full(prefix) if structure.name == "full" else DiagonalBelief(**load(stored, _DIAGONAL, prefix))
+def _load_belief(stored: Mapping[str, Tensor], structure: Structure, prefix: str) -> Belief:
+    held: Covariance
+    if f"{prefix}precision" in stored:
+        held = Information(stored[f"{prefix}precision"])
+    elif sizes := structure.dense_sizes:
+        held = Dense([stored[f"{prefix}dense.{index}"] for index in range(len(sizes))])
+    elif structure.name == "low_rank":
+        held = LowRank(**load(stored, _LOW_RANK, prefix), rank=structure.rank)
+    else:
+        held = Diagonal(stored[f"{prefix}variance"])
+    return Belief(
+        stored[f"{prefix}mean"], held, **{field: stored.get(prefix + name) for name, field in _PENDING.items()}
+    )

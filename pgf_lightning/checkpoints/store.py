@@ -89,3 +89,4 @@ def _restore(learner: Learner, stored: Mapping[str, Tensor]) -> None:
     if (size := stored["prior.mean"].shape[1]) != (own := config.subspace.network.num_weights):
         raise ValueError(f"the stored belief covers {size:,} weights, but this model learns {own:,}")
     learner.state = schema.load_state(stored, architecture, config.structure)
+    learner.redo_block()

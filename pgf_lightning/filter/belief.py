@@ -1,81 +1,97 @@
-"""The Gaussian belief over the weights, and conditioning it through a subspace."""
+"""The Gaussian belief over the weights."""
 
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pgf_lightning.filter.covariances import Covariance, Diagonal, Prior
+from pgf_lightning.filter.covariances.base import rescale
+from pgf_lightning.linalg import block_diagonal
 
-class Belief(Protocol):
-    """N(m, C) for each member, whatever the form in which C is held."""
 
-    @property
-    def mean(self) -> Tensor:
-        """(M, D)"""
+class Belief(NamedTuple):
+    """N(mean, C) for each member, with C = diag(scale) held diag(scale) + diag(added) + gainsᵀ change gains.
+
+    Rewriting the held covariance is costly, and a thin form loses a part of what is added to it. So updates are
+    gathered exactly, and applied together. Parts that are absent are None.
+    """
+
+    mean: Tensor  # (M, D)
+    held: Covariance
+    gains: Tensor | None = None  # (M, pending, D)
+    change: Tensor | None = None  # (M, pending, pending). With gains, None stands for −I.
+    scale: Tensor | None = None  # (M, D)
+    added: Tensor | None = None  # (M, D)
+
+    @classmethod
+    def of(cls, prior: Prior) -> "Belief":
+        return cls(prior.mean, Diagonal(prior.variance))
 
     @property
     def variance(self) -> Tensor:
         """(M, D)"""
+        return self._applied_to(Diagonal(self.held.variance)).variance
 
     @property
     def covariance(self) -> Tensor:
         """(M, D, D)"""
+        matrix = self.held.matrix
+        if self.scale is not None and self.added is not None:
+            matrix = rescale(matrix, self.scale, self.added)
+        return matrix if self.gains is None else matrix.baddbmm(self.gains.mT, self._change().bmm(self.gains))
 
-    def times(self, matrix: Tensor) -> Tensor:
-        """matrix (M, k, D) @ C."""
+    def times(self, rows: Tensor) -> Tensor:
+        """rows (M, k, D) @ C, as a new tensor."""
+        if self.scale is not None and self.added is not None:
+            scale = self.scale[:, None]
+            product = self.held.times(rows * scale).mul_(scale).addcmul_(rows, self.added[:, None])
+        else:
+            product = self.held.times(rows)
+        if self.gains is None:
+            return product
+        weights = rows.bmm(self.gains.mT)
+        if self.change is None:
+            return product.baddbmm_(weights, self.gains, alpha=-1)
+        return product.baddbmm_(weights.bmm(self.change), self.gains)
 
     def color(self, draws: Tensor) -> Tensor:
-        """Turn columns (D, S) of covariance I into columns (M, D, S) of covariance C."""
+        """Turn columns (D, S) of covariance I into columns (M, D, S) of covariance C, as far as its form keeps C."""
+        return self._applied_to(self.held).color(draws)
 
-    def lift(self, gain: Tensor, shift: Tensor, change: Tensor) -> Self:
-        """m += shift G and C += Gᵀ change G, for G (M, k, D), shift (M, 1, k) and change (M, k, k)."""
+    def lift(self, gain: Tensor, shift: Tensor, change: Tensor | None) -> "Belief":
+        """m += shift G and C += Gᵀ change G, for G (M, k, D), shift (M, 1, k) and change (M, k, k) or −I."""
+        lifted = Belief(self.mean + shift.bmm(gain).squeeze(1), self.held, gain, change, self.scale, self.added)
+        if self.gains is None:
+            return lifted
+        if change is not None or self.change is not None:
+            change = block_diagonal([self._change(), lifted._change()])
+        return Belief(lifted.mean, self.held, torch.cat([self.gains, gain], 1), change, self.scale, self.added)
 
-    def widen(self, variance: Tensor | float) -> Self:
-        """Add to C's diagonal."""
+    def rescaled(self, scale: Tensor, added: Tensor) -> "Belief":
+        """C ← diag(scale) C diag(scale) + diag(added), for two (M, D)."""
+        gains = None if self.gains is None else self.gains * scale[:, None]
+        if self.scale is not None and self.added is not None:
+            scale, added = scale * self.scale, added.addcmul(self.added, scale.square())
+        return Belief(self.mean, self.held, gains, self.change, scale, added)
 
-    def forget(self, base: Any, share: float) -> Self:
-        """Blend the natural parameters P = C⁻¹ and η = P m:  (P, η) ← (1 − share) (P, η) + share (P₀, η₀).
+    def forget(self, base: "Belief", share: float) -> "Belief":
+        """Forget a share of what has been learnt since `base`, which is diagonal or of this form. 0 < share < 1."""
+        held, move = self._applied_to(self.held).blend(base._applied_to(base.held), base.mean - self.mean, share)
+        return Belief(self.mean + move, held)
 
-        `base` is diagonal or of this belief's kind, and 0 < share < 1.
-        """
+    def flush(self) -> "Belief":
+        """Apply the updates that have been gathered."""
+        return Belief(self.mean, self._applied_to(self.held).truncated())
 
-    def flush(self) -> Self:
-        """Apply any updates that have been gathered."""
+    def flush_if_due(self) -> "Belief":
+        return self if self.gains is None or self.gains.shape[1] < self.held.patience else self.flush()
 
+    def _applied_to(self, held: Covariance) -> Covariance:
+        if self.scale is not None and self.added is not None:
+            held = held.rescaled(self.scale, self.added)
+        return held if self.gains is None else held.plus(self.gains, self.change)
 
-class Projection(NamedTuple):
-    """z = A θ in whitened coordinates: z = center + root u, with u ~ N(0, I) and Cov(u, θ) = gain."""
-
-    center: Tensor  # (M, k)
-    covariance: Tensor  # (M, k, k)
-    root: Tensor  # (M, k, k)
-    gain: Tensor  # (M, k, D)
-
-
-def project(center: Tensor, covariance: Tensor, cross_covariance: Tensor) -> Projection:
-    """Whiten z ~ N(center, covariance), given Cov(z, θ): L Lᵀ = A C Aᵀ and G = L⁻¹ A C."""
-    if covariance.shape[1] == 1:  # The common case, without LAPACK's overhead.
-        whitener = covariance.rsqrt().nan_to_num_(0.0, 0.0)
-        return Projection(center, covariance, covariance * whitener, cross_covariance * whitener)
-    root, failed = torch.linalg.cholesky_ex(covariance)
-    gain = torch.linalg.solve_triangular(root, cross_covariance, upper=False)
-    if not failed.any():
-        return Projection(center, covariance, root, gain)
-    # Saturated units or a repeated row leave directions without variance. Those stay where they are.
-    values, vectors = torch.linalg.eigh(covariance)
-    alive = values > values[:, -1:].clamp(min=0) * values.shape[1] * torch.finfo(values.dtype).eps
-    whitener, sound = vectors * torch.where(alive, values.rsqrt(), 0)[:, None], failed[:, None, None] == 0
-    root, gain = root.where(sound, whitener * values[:, None]), gain.where(sound, whitener.mT @ cross_covariance)
-    return Projection(center, covariance, root, gain)
-
-
-def kalman_update(
-    belief: Belief, covariance: Tensor, cross_covariance: Tensor, errors: Tensor, noise: Tensor
-) -> Belief:
-    """The progression's closed form for Gaussian noise on linearised outputs. It is right even 30 sd from the forecast.
-
-    It takes the outputs' covariance (M, K, K), theirs with the weights (M, K, D), and errors and noise (M, 1, K).
-    """
-    total = covariance + noise[:, 0].diag_embed()
-    whitened = project(errors[:, 0], total, torch.cat([cross_covariance, errors.mT], 2)).gain
-    return belief.lift(whitened[..., :-1], whitened[..., -1:].mT, -torch.ones_like(noise[:, 0]).diag_embed())
+    def _change(self) -> Tensor:
+        assert self.gains is not None
+        return torch.full_like(self.gains[..., 0], -1).diag_embed() if self.change is None else self.change

@@ -4,21 +4,25 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import torch
+from torch import Tensor
 
 from pgf_lightning._utils.checks import check_choice, check_counts, check_positive, check_range
-from pgf_lightning.filter.covariances import CovarianceForm, Structure
-from pgf_lightning.filter.noise import Noise, NoiseBelief
+from pgf_lightning.filter.noise import INITIAL_MEAN, NoiseBelief
 from pgf_lightning.filter.progression import StepRule, adaptive_step
 from pgf_lightning.filter.sampling import Sampler, draw_half, lcd_sampler
 from pgf_lightning.filter.sampling.sample_set import SampleSet
+from pgf_lightning.filter.structure import CovarianceForm, Structure
 from pgf_lightning.filter.subspaces import OutputSpace, Subspace, WeightSpace
 from pgf_lightning.likelihoods import Gaussian, Likelihood, LocationLikelihood
 
 MAX_SAMPLED_DIMENSION = 2_000
 MAX_SAMPLES = 100_000
+_BLOCK_ROWS, _DRIFTING_BLOCK_ROWS = 64, 16  # Longer blocks fit worse, and are no faster.
+_BLOCK_OUTPUTS = 160  # Beyond it, the work within a block outgrows what it saves.
+_CACHED_VALUES = 1_000_000  # A covariance this small costs little beside a progression.
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Filter:
     max_steps_per_row: int = 200
     covariance: CovarianceForm = "full"
     rank: int = 32
-    process_noise: float = 0.0
+    process_noise: float | Literal["auto"] = 0.0
     forgetting: float = 0.0
     gate: bool = False
     seed: int = 0
@@ -61,7 +65,7 @@ class Filter:
     def __post_init__(self) -> None:
         check_numbers(self)
         check_choice("covariance", self.covariance, get_args(CovarianceForm))
-        if self.covariance == "low_rank" and not isinstance(self.subspace, OutputSpace):
+        if self.covariance == "low_rank" and not self.is_linearised:
             raise ValueError('covariance="low_rank" needs subspace="outputs"')
         dimension = 0 if self.has_closed_form else self.subspace.dimension
         if dimension > MAX_SAMPLED_DIMENSION:
@@ -78,7 +82,31 @@ class Filter:
     @cached_property
     def has_closed_form(self) -> bool:
         """Gaussian noise on linearised outputs needs no samples."""
-        return isinstance(self.subspace, OutputSpace) and type(self.likelihood) is Gaussian
+        return self.is_linearised and type(self.likelihood) is Gaussian
+
+    @cached_property
+    def is_linearised(self) -> bool:
+        return isinstance(self.subspace, OutputSpace)
+
+    @cached_property
+    def block_rows(self) -> int:
+        """How many rows share a linearisation point, at most."""
+        structure = self.structure
+        if not self.is_linearised or not (self.has_closed_form or structure.num_values > _CACHED_VALUES):
+            return 1
+        outputs = _BLOCK_OUTPUTS if structure.dense_sizes else 16
+        rows = _DRIFTING_BLOCK_ROWS if self.drifts else _BLOCK_ROWS
+        rows = min(rows, self.forgetting_interval) if self.forgetting else rows
+        return max(min(rows, outputs // self.subspace.dimension), 1)
+
+    @cached_property
+    def forgetting_interval(self) -> int:
+        """Forgetting costs O(D³), so it is saved up for this many rows."""
+        return min(max(round(0.1 / self.forgetting), 1), 50)
+
+    @cached_property
+    def gates(self) -> bool:
+        return self.gate and isinstance(self.likelihood, LocationLikelihood)
 
     @cached_property
     def samples(self) -> SampleSet:
@@ -98,24 +126,24 @@ class Filter:
     def drifts(self) -> bool:
         return bool(self.process_noise or self.forgetting)
 
-    def initial_noise(self, target_std: Sequence[float]) -> Noise:
-        """For targets of these standard deviations, in the units of `noise_variance`."""
+    def initial_noise(self, members: int, target_std: Tensor) -> NoiseBelief:
+        """For targets of these standard deviations (T,), in the units of `noise_variance`."""
         known = self.noise_variance
-        if not isinstance(self.likelihood, LocationLikelihood):
-            return ()
-        if known is None:
-            return (NoiseBelief() if self.learns_noise else NoiseBelief(variance=0.0),) * len(target_std)
-        variances = known if isinstance(known, Sequence) else [known] * len(target_std)
-        if len(variances) != len(target_std):
-            raise ValueError(f"noise_variance has {len(variances)} entries, but y has {len(target_std)} columns")
-        pairs = zip(variances, target_std, strict=True)
-        return tuple(NoiseBelief(math.log(variance) - 2 * math.log(std), 0.0) for variance, std in pairs)
+        if isinstance(known, Sequence) and len(known) != len(target_std):
+            raise ValueError(f"noise_variance has {len(known)} entries, but y has {len(target_std)} columns")
+        mean = target_std.new_full(
+            (members, len(target_std) * isinstance(self.likelihood, LocationLikelihood)), INITIAL_MEAN
+        )
+        if known is not None:
+            mean[:] = target_std.new_tensor(known).log() - 2 * target_std.log()
+        return NoiseBelief(mean, torch.full_like(mean, self.learns_noise))
 
 
 def check_numbers(options: Any) -> None:
     """Of a `Filter`, or of the model's settings, which have the same names."""
     check_range("rank", options.rank, "[", 1, 1000, "]", whole=True)
-    check_range("process_noise", options.process_noise, "[", 0, math.inf, ")")
+    if options.process_noise != "auto":
+        check_range("process_noise", options.process_noise, "[", 0, math.inf, ")")
     check_range("forgetting", options.forgetting, "[", 0, 1, ")")
     check_counts(max_steps_per_row=options.max_steps_per_row)
     check_range("seed", options.seed, "[", 0, 2**32, ")", whole=True)

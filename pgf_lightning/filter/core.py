@@ -7,11 +7,11 @@ import torch
 from pgf_lightning._utils.precision import full_precision
 from pgf_lightning._utils.rows import as_inputs, as_rows, as_tensor
 from pgf_lightning.distributions import Prediction
+from pgf_lightning.filter.blocks import absorb
 from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.filter.predictor import Predictor
 from pgf_lightning.filter.state import FilterState, StepInfo
-from pgf_lightning.filter.update import update
 from pgf_lightning.likelihoods import Categorical, Units
 
 
@@ -36,8 +36,8 @@ def init(config: Filter, mean: Any, covariance: Any = 1.0) -> FilterState:
         [2. 1.]
     """
     belief = config.structure.belief_from(mean, covariance, config.device)
-    noise, members = config.initial_noise(_units(config).target_std), len(belief.mean)
-    return FilterState(belief, Prior(belief.mean, belief.variance), (noise,) * members, (0,) * members)
+    noise = config.initial_noise(len(belief.mean), _units(config).target_std)
+    return FilterState.of(belief, Prior(belief.mean, belief.variance), noise)
 
 
 @torch.no_grad()
@@ -56,11 +56,25 @@ def step(config: Filter, state: FilterState, x: Any, y: Any) -> tuple[FilterStat
     Raises:
         ValueError: If the row is not finite, has the wrong shape, or is impossible under the likelihood.
     """
+    state, (info,) = scan(config, state, as_tensor(x, "x")[None], as_tensor(y, "y")[None])
+    return state, info
+
+
+@torch.no_grad()
+def scan(config: Filter, state: FilterState, x: Any, y: Any) -> tuple[FilterState, list[StepInfo]]:
+    """Absorb rows x (n, ...) and y (n,) or (n, T) in order: the result of `step` on each, but far faster.
+
+    Returns:
+        The next state, and what was done with each run of rows.
+
+    Raises:
+        ValueError: As `step` does.
+    """
     units, network = _units(config), config.subspace.network
-    x, y = as_rows(as_tensor(x, "x")[None], as_tensor(y, "y")[None], network.input_shape, units.scale.shape)
+    x, y = as_rows(x, y, network.input_shape, units.scale.shape)
     config.likelihood.check(y, network.num_outputs)
     with full_precision(units.scale.device):
-        return update(config, state, x.to(config.device), y.to(config.device), units)
+        return absorb(config, state, x.to(config.device), y.to(config.device), units)
 
 
 def predict(config: Filter, state: FilterState, x: Any) -> Prediction:
@@ -80,4 +94,4 @@ def _units(config: Filter) -> Units:
     likelihood, outputs = config.likelihood, config.subspace.network.num_outputs
     targets = 1 if isinstance(likelihood, Categorical) else outputs // likelihood.outputs_per_target
     ones = torch.ones(targets, dtype=torch.float64, device=config.device)
-    return Units(0 * ones, ones, (1.0,) * targets, ones)
+    return Units.of(0 * ones, ones, ones)

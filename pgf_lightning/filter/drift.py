@@ -1,54 +1,56 @@
-"""Following a world that changes: gradually by the predict step, and abruptly by detecting a shift."""
+"""Following a world that changes: gradually by the predict step, and abruptly after a shift.
 
-from collections.abc import Sequence
-from operator import truediv
+Under process noise q, a weight whose prior is N(μ, v) follows  θ ← μ + a (θ − μ) + N(0, q),  with a² = 1 − q / v.
+That adds q to a small variance, but can never take it past the prior's.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
 
 from pgf_lightning.filter.belief import Belief
-from pgf_lightning.filter.config import Filter
-from pgf_lightning.filter.innovation import Innovation
-from pgf_lightning.filter.noise import NoiseBelief
-from pgf_lightning.filter.state import FilterState
+from pgf_lightning.filter.covariances import Prior
+from pgf_lightning.filter.projection import Projection
 
 SHIFT_RUN = 8  # This many surprising rows in a run are no accident.
+_MOST_LOST = 0.5  # 1 − a², at most. A block divides by a power of a.
+_SHIFT_SHARE = 0.25
 
 
-def predict_step(config: Filter, state: FilterState) -> FilterState:
-    """Let time pass until the next row."""
-    if config.process_noise:
-        state = state._replace(belief=state.belief.widen(config.process_noise))
-    if config.forgetting:
-        interval = min(max(round(0.1 / config.forgetting), 1), 50)  # It costs O(D³), so save it up.
-        if state.updates % interval == 0:
-            return forget(config, state, None, 1 - (1 - config.forgetting) ** interval)
-    return state
+class Drift(NamedTuple):
+    prior: Prior
+    log_decay: Tensor  # log a, (M, D).
+
+    @classmethod
+    def of(cls, prior: Prior, process_noise: Tensor | float) -> "Drift":
+        return cls(prior, (process_noise / prior.variance).clamp_(max=_MOST_LOST).neg_().log1p_().div_(2))
+
+    def predict(self, belief: Belief, rows: int) -> Belief:
+        """Let the time of `rows` rows pass."""
+        logs = rows * self.log_decay
+        decay, added = logs.exp(), logs.mul_(2).expm1_().mul_(self.prior.variance).neg_()
+        return belief.rescaled(decay, added)._replace(mean=self.prior.mean.lerp(belief.mean, decay))
+
+    def project(self, belief: Belief, center: Tensor, jacobian: Tensor, rows: int) -> Projection:
+        """The outputs of `rows` rows, with a step after each. `center` is what they would be without the steps.
+
+        In φ = μ + a⁻ᵗ (θ − μ), the weights just wander: by row t they have gained the variance v (a⁻²ᵗ − 1), and the
+        row's Jacobian is J aᵗ. So lift the result as usual, and then `predict` turns φ back into θ.
+        """
+        times = torch.arange(rows, dtype=center.dtype, device=center.device).view(-1, 1, 1)
+        logs, by_row = times * self.log_decay[:, None, None], jacobian.unflatten(1, (rows, -1))
+        decayed = (by_row * logs.exp()).flatten(1, 2)
+        center = center.baddbmm(decayed - jacobian, (belief.mean - self.prior.mean)[..., None])
+        # J aᵗ v (a⁻²ᵗ − 1) = −2 J v sinh(t log a)
+        gained = (by_row * logs.sinh_().mul_(self.prior.variance[:, None, None])).flatten(1, 2)
+        cross_covariance = belief.times(decayed).add_(gained, alpha=-2)
+        return Projection(center, cross_covariance.bmm(decayed.mT), cross_covariance, decayed.bmm)
 
 
-def forget(config: Filter, state: FilterState, base: Belief | None, share: float) -> FilterState:
-    """Forget a share of what has been learnt since `base`, or since the prior. Replay and drift both do."""
-    if share >= 1:
-        return state._replace(belief=base.flush() if base else config.structure.start(state.prior))
-    return state._replace(belief=state.belief.forget(base or state.prior, share))
-
-
-def follow_shifts(
-    config: Filter,
-    before: FilterState,
-    after: FilterState,
-    innovations: Sequence[Innovation],
-    target_std: Sequence[float],
-) -> FilterState:
-    """Count each member's run of surprises. Where it is a shift, free the output biases, and the rest in proportion."""
-    noise, runs, added = list(after.noise), [], after.prior.variance * 0
-    for member, (jumps, _, levels, _, gated, surprising) in enumerate(innovations):
-        runs.append(before.surprise_runs[member] + 1 if surprising else 0)
-        # A belief that has learnt "no noise at all" is refuted by a single row.
-        collapsed = config.learns_noise and any(level.collapsed for level in before.noise[member])
-        if (surprising and not gated and collapsed) or runs[member] >= SHIFT_RUN:
-            runs[member] = 0
-            added[member] = after.prior.variance[member] * 0.25 * min(1.0, max(jump**2 for jump in jumps))
-            for index, jump in zip(config.subspace.network.output_biases, jumps, strict=False):
-                added[member, index] += jump**2
-            if config.learns_noise:
-                noise[member] = tuple(map(NoiseBelief.restart, levels, map(truediv, jumps, target_std)))
-    belief = after.belief.widen(added) if added.any() else after.belief
-    return after._replace(belief=belief, noise=tuple(noise), surprise_runs=tuple(runs))
+def after_shift(belief: Belief, prior: Prior, jumps: Tensor, biases: list[int]) -> Belief:
+    """Free the output biases by the jumps (M, T) in their targets, and the other weights in proportion."""
+    share = _SHIFT_SHARE * jumps.square().amax(1, keepdim=True).clamp(max=1)
+    added = share * prior.variance
+    added[:, biases[: jumps.shape[1]]] += jumps[:, : len(biases)].square()
+    return belief.rescaled((1 - share).sqrt().expand_as(added), added)

@@ -7,23 +7,29 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from pgf_lightning._utils.rows import Rows
+
 _Record = TypeVar("_Record")
 
 
 def take_members(record: _Record, members: range) -> _Record:
     part = slice(members.start, members.stop)
-    return tree_map(lambda leaf: leaf[part] if _by_member(leaf) else leaf, record, is_leaf=_by_member)
+    return tree_map(lambda leaf: leaf[part] if _by_member(leaf) else leaf, record, is_leaf=_is_leaf)
 
 
 def join_members(records: Sequence[_Record]) -> _Record:
     def join(*leaves: Any) -> Any:
         if len(leaves) == 1 or not _by_member(leaves[0]):
             return leaves[0]
-        return torch.cat(leaves) if isinstance(leaves[0], Tensor) else sum(leaves, ())
+        return torch.cat(leaves)
 
-    return tree_map(join, *records, is_leaf=_by_member)
+    return tree_map(join, *records, is_leaf=_is_leaf)
+
+
+def _is_leaf(value: object) -> bool:
+    return _by_member(value) or isinstance(value, Rows)
 
 
 def _by_member(value: object) -> bool:
-    """Tensors and plain tuples hold one item for each member. All other leaves are shared."""
-    return isinstance(value, Tensor) or type(value) is tuple
+    """Tensors hold one item for each member. Rows, and all other leaves, are shared."""
+    return isinstance(value, Tensor)

@@ -1,76 +1,88 @@
-"""Learning the noise: one scalar Gaussian over s = log noise variance for each target.
+"""Learning the noise: one scalar Gaussian over s = log noise variance for each member and target.
 
 Sampling s jointly with the weights overestimates it and slows learning, so it has its own filter.
-Variances are shares of the target's. A handful of scalars is faster in Python than in tensors, on any device.
+Variances are shares of the target's.
 """
 
-import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
+import torch
 from numpy.polynomial.hermite_e import hermegauss
+from torch import Tensor
 
-_WIDE_RULE, _NARROW_RULE = ([array.tolist() for array in hermegauss(size)] for size in (21, 7))
+INITIAL_MEAN = -3.0
 _FLOOR = -18.0  # Below it, a repeated row makes the belief singular.
-_PROCESS_NOISE = 0.003  # Added to the variance of s before a row, so that the large early residuals are forgotten.
+_PROCESS_NOISE = 0.003  # Added to the variance of s for each row, so that the large early residuals are forgotten.
 _FADING_ROWS = 300  # From here on it fades.
+_DRIFT = 0.001  # Its lasting amount under drift. A quicker noise would explain away the changes that the weights must follow.
 _MOST_SDS = 20.0  # A residual beyond this many standard deviations of the noise refutes it.
+_NODES = 21
 
-LogEvidence = Callable[[float, float, float], float]
+LogEvidence = Callable[[Tensor, Tensor, Tensor], Tensor]
 """log p(residual | the output's predictive variance, the noise variance), up to a constant."""
 
 
 class NoiseBelief(NamedTuple):
-    """s ~ N(mean, variance)."""
+    """s ~ N(mean, variance), each (M, T). T is 0 where the likelihood has no additive noise."""
 
-    mean: float = -3.0
-    variance: float = 1.0
+    mean: Tensor
+    variance: Tensor
 
     @property
-    def median(self) -> float:
+    def median(self) -> Tensor:
         """e^s̄: the noise variance that training uses."""
-        return math.exp(self.mean)
+        return self.mean.exp()
 
     @property
-    def expected(self) -> float:
+    def expected(self) -> Tensor:
         """E[eˢ]: the noise variance that predictions use."""
-        return math.exp(self.mean + self.variance / 2)
+        return self.mean.add(self.variance, alpha=0.5).exp_()
 
     @property
-    def collapsed(self) -> bool:
+    def collapsed(self) -> Tensor:
         return self.mean < _FLOOR + 1
 
-    def predict(self, rows: int, weight: float = 1.0) -> "NoiseBelief":
-        """The predict step: add the process noise under which it remembers a fixed share of `rows` rows."""
-        return NoiseBelief(self.mean, self.variance + _PROCESS_NOISE * min(1.0, weight * (_FADING_ROWS / rows) ** 2))
+    def predict(self, rows: int, horizon: int | None, weight: float = 1.0) -> "NoiseBelief":
+        """The predict step for `rows` rows, under which it remembers a fixed share of `horizon` rows.
 
-    def update(self, residual: float, output_variance: float, log_evidence: LogEvidence) -> "NoiseBelief":
-        """Match the posterior's moments by Gauss-Hermite quadrature."""
-        nodes, weights = _WIDE_RULE if self.variance > 0.1 else _NARROW_RULE
-        deviation = math.sqrt(self.variance)
-        logs = [log_evidence(residual, output_variance, math.exp(self.mean + deviation * t)) for t in nodes]
-        highest = max(logs)
-        total = first = second = 0.0
-        for node, weight, log in zip(nodes, weights, logs, strict=True):
-            weight *= math.exp(log - highest)
-            total += weight
-            first += weight * node
-            second += weight * node * node
-        shift = first / total
+        Without a horizon, the noise drifts.
+        """
+        rate = _PROCESS_NOISE * min(1.0, weight * (_FADING_ROWS / horizon) ** 2) if horizon else _DRIFT
+        return NoiseBelief(self.mean, (self.variance + rows * rate).clamp_(max=1))
+
+    def update(
+        self, residuals: Tensor, variances: Tensor, log_evidence: LogEvidence, counts: Tensor | None = None
+    ) -> "NoiseBelief":
+        """Match the posterior's moments by Gauss-Hermite quadrature.
+
+        The rows' residuals, their outputs' predictive variances and whether each one `counts` are (M, n, T).
+        """
+        nodes, log_weights, powers = _quadrature(self.mean.device)
+        deviation = self.variance.sqrt()
+        levels = self.mean.addcmul(nodes, deviation).exp_()
+        logs = log_evidence(residuals, variances, levels.unsqueeze(2))  # (nodes, M, n, T)
+        logs = (logs if counts is None else logs.where(counts, 0)).sum(2).permute(1, 2, 0)
+        shift, second = ((logs + log_weights).softmax(2) @ powers).unbind(2)
         # A wild residual puts all weight on the last node. That says "larger", not "exactly this".
-        shrinkage = max(second / total - shift * shift, 0.1)
-        return NoiseBelief(max(self.mean + deviation * shift, _FLOOR), self.variance * shrinkage)
+        shrinkage = second.addcmul(shift, shift, value=-1).clamp_(min=0.1)
+        return NoiseBelief(self.mean.addcmul(deviation, shift).clamp_(min=_FLOOR), self.variance * shrinkage)
 
-    def revive(self, residual: float) -> "NoiseBelief":
+    def revive(self, residuals: Tensor, where: Tensor) -> "NoiseBelief":
         """Repeated or noise-free rows drive the noise so low that the next real one would tear the belief apart."""
-        level = 2 * math.log(residual / _MOST_SDS)
-        return NoiseBelief(mean=level) if level > self.mean else self
+        level = 2 * (residuals.abs() / _MOST_SDS).log()
+        return self._raised(level, where & (level > self.mean))
 
-    def restart(self, residual: float) -> "NoiseBelief":
-        """Start again, from a level at which `residual` is believable."""
-        level = NoiseBelief().mean + 2 * math.log(min(1.0, abs(residual))) if residual else self.mean
-        return NoiseBelief(mean=max(self.mean, level))
+    def restart(self, residuals: Tensor, where: Tensor) -> "NoiseBelief":
+        """Start again, from a level at which `residuals` are believable."""
+        return self._raised(INITIAL_MEAN + 2 * residuals.abs().clamp(max=1).log(), where)
+
+    def _raised(self, level: Tensor, where: Tensor) -> "NoiseBelief":
+        return NoiseBelief(level.maximum(self.mean).where(where, self.mean), self.variance.masked_fill(where, 1))
 
 
-Noise = tuple[NoiseBelief, ...]
-"""One member's: a belief for each target, or none where the likelihood has no additive noise."""
+@lru_cache(maxsize=4)
+def _quadrature(device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    nodes, weights = (torch.from_numpy(part).to(device) for part in hermegauss(_NODES))
+    return nodes.view(-1, 1, 1), weights.log(), torch.stack([nodes, nodes.square()], 1)

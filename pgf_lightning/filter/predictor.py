@@ -21,8 +21,9 @@ class Predictor:
 
     def __init__(self, config: Filter, state: FilterState, units: Units) -> None:
         self.likelihood, self.subspace, self.belief = config.likelihood, config.subspace, state.belief
-        self.members, self.device = len(state.noise), units.scale.device
-        self.noise = units.with_noise(state.expected_noise).noise.expand(self.members, 1, -1)
+        self.subspace = self.subspace.around(state.block.start.belief.mean) if state.block else self.subspace
+        self.members, self.device = len(state.noise.mean), units.scale.device
+        self.noise = units.with_noise(state.noise.expected).noise.expand(self.members, 1, -1)
         self.units = units._replace(noise=self.noise[0, 0])
         self._outputs = self.subspace.predictor(self.belief)
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.sampling.sample_set import SampleSet
+from pgf_lightning.filter.sampling.sample_set import SampleSet, reorient
 from pgf_lightning.linalg import diagonal
 
 StepRule = Callable[[Tensor, Sequence[float]], Tensor | float]
@@ -40,6 +41,34 @@ class Progress(NamedTuple):
     capped: bool
 
 
+class Draws:
+    """One row's samples of z = center + root u.
+
+    Their orientations depend on the seed and the count of updates alone, so a resumed run is identical.
+    """
+
+    def __init__(
+        self,
+        points: SampleSet,
+        evaluate: Callable[[Tensor], Tensor],
+        center: Tensor,
+        root: Tensor,
+        seed: int,
+        updates: int,
+    ) -> None:
+        self.outputs, self.center, self.root = partial(points.outputs, evaluate), center, root
+        self.turn = seed * 211 + updates  # Primes here and below keep seeds, rows and steps apart.
+
+    def first(self) -> Samples:
+        factor = reorient(torch.ones_like(self.center[..., 0]).diag_embed(), self.turn)
+        return Samples(torch.zeros_like(self.center), factor, self.outputs(self.center, reorient(self.root, self.turn)))
+
+    def __call__(self, shift: Tensor, factor: Tensor) -> Samples:
+        self.turn += 389
+        factor = reorient(factor, self.turn)
+        return Samples(shift, factor, self.outputs(self.center.baddbmm(self.root, shift), self.root.bmm(factor)))
+
+
 def progress(
     samples: Samples,
     draw: Callable[[Tensor, Tensor], Samples],
@@ -48,35 +77,43 @@ def progress(
     rule: StepRule,
     max_steps: int,
     powers: Sequence[float],
-) -> tuple[Tensor, Tensor, tuple[Progress, ...]]:
+    alarm: Tensor | None = None,
+) -> tuple[Tensor, Tensor, tuple[Progress, ...]] | None:
     """Apply likelihood ** power step by step, fitting a Gaussian to the weighted samples after each.
 
     Starts from `samples`, and `draw(shift, factor)` gives the next ones. A member that is done takes steps of
     size 0, which change nothing. Returns the posterior of u as N(shift, I + change), and the diagnostics.
+
+    Each step waits for a GPU once. The first also reads `alarm` (M, 1), and gives None unless that is at most 1.
     """
-    remaining, history, concentrations = powers, [], []
+    remaining, history = powers, []
     while True:
         values = log_likelihood(samples.outputs)
         step_sizes = _step_sizes(rule, values, remaining)
-        weights = (values.new_tensor(step_sizes)[:, None] * values).nan_to_num_(0.0).softmax(1)
+        weights = (step_sizes * values).nan_to_num_(0.0).softmax(1)
+        concentration = weights.square().sum(1, keepdim=True)
+        numbers = [step_sizes, concentration, values.amax(1, keepdim=True), *([] if alarm is None else [alarm])]
+        history.append(torch.cat(numbers, 1).tolist())
+        if alarm is not None and not all(member[3] <= 1 for member in history[0]):
+            return None
+        remaining, alarm = [_left(left, *member) for left, member in zip(remaining, history[-1], strict=True)], None
+
         mean, covariance = points.moments(weights)
         shift = samples.shift.baddbmm(samples.factor, mean)
-
-        # Where few samples carry weight, shrink no further than an adaptive step can.
-        concentrations.append(weights.square().sum(1, keepdim=True))
-        diagonal(covariance).add_(concentrations[-1] > 1 / (mean.shape[1] + 1), alpha=1 / points.size)
-
-        history.append(step_sizes)
-        remaining = [left - size for left, size in zip(remaining, step_sizes, strict=True)]
+        if any(member[1] > 1 / (mean.shape[1] + 1) for member in history[-1]):
+            # Where few samples carry weight, shrink no further than an adaptive step can.
+            diagonal(covariance).add_(concentration > 1 / (mean.shape[1] + 1), alpha=1 / points.size)
         if not any(remaining) or len(history) == max_steps:
             break
         root, failed = torch.linalg.cholesky_ex(covariance)
-        samples = draw(shift, samples.factor.bmm(root).where(failed[:, None, None] == 0, samples.factor))
+        samples = draw(shift, samples.factor.bmm(root).where(failed.view(-1, 1, 1) == 0, samples.factor))
 
     change = samples.factor.bmm(covariance).bmm(samples.factor.mT)
     diagonal(change).sub_(1)
-    members = zip(zip(*history, strict=True), torch.cat(concentrations, 1).tolist(), remaining, strict=True)
-    steps = (Progress(tuple(filter(None, sizes)), 1 / (points.size * max(c)), left > 0) for sizes, c, left in members)
+    steps = (
+        Progress(tuple(step[0] for step in own if step[0]), 1 / (points.size * max(step[1] for step in own)), left > 0)
+        for own, left in zip(zip(*history, strict=True), remaining, strict=True)
+    )
     return shift.mT, change, tuple(steps)
 
 
@@ -91,15 +128,19 @@ def fixed_step(size: float) -> StepRule:
     return lambda log_likelihood, remaining: size
 
 
-def _step_sizes(rule: StepRule, log_likelihood: Tensor, remaining: Sequence[float]) -> list[float]:
-    bounds = torch.stack([log_likelihood.amax(1)] * 2)
-    bounds[1] = rule(log_likelihood, remaining)
-    sizes = []
-    for highest, size, left in zip(*bounds.tolist(), remaining, strict=True):  # A step's one wait for a GPU.
-        if left and not math.isfinite(highest):
-            cause = "zero for every sample" if highest < 0 else "NaN or infinite for some samples"
-            raise ValueError(f"the likelihood is {cause}")
-        if left and not size > 0:
-            raise ValueError(f"the step-size rule must return a positive size, not {size}")
-        sizes.append(size if left and left >= size * (1 + 1e-9) else left)  # Rounding must not leave a last, tiny step.
-    return sizes
+def _step_sizes(rule: StepRule, log_likelihood: Tensor, remaining: Sequence[float]) -> Tensor:
+    """(M, 1)"""
+    left, sizes = log_likelihood.new_tensor(remaining), rule(log_likelihood, remaining)
+    sizes = sizes.to(left) if isinstance(sizes, Tensor) else torch.full_like(left, sizes)
+    # Rounding must not leave a last, tiny step.
+    return left.where(left < sizes * (1 + 1e-9), sizes).where(left > 0, 0)[:, None]
+
+
+def _left(left: float, size: float, concentration: float, highest: float, alarm: float = 0.0) -> float:
+    """The power that remains after a step."""
+    if left and not math.isfinite(highest):
+        cause = "zero for every sample" if highest < 0 else "NaN or infinite for some samples"
+        raise ValueError(f"the likelihood is {cause}")
+    if left and not size > 0:
+        raise ValueError(f"the step-size rule must return a positive size, not {size}")
+    return left - size

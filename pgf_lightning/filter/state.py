@@ -1,4 +1,4 @@
-"""What the filter carries from row to row, and what it reports about each."""
+"""What the filter carries from row to row, and what it reports about them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,11 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pgf_lightning._utils.rows import Rows
 from pgf_lightning.distributions import Prediction
 from pgf_lightning.distributions.ensemble import mix_members
+from pgf_lightning.distributions.outputs import GaussianOutputs
 from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.covariances import Prior
-from pgf_lightning.filter.noise import Noise
+from pgf_lightning.filter.drift_tuning import DriftTuning
+from pgf_lightning.filter.noise import NoiseBelief
 from pgf_lightning.filter.progression import Progress
 from pgf_lightning.likelihoods import Likelihood, Summary, Units
 
@@ -20,54 +23,95 @@ class FilterState(NamedTuple):
 
     Attributes:
         belief: The Gaussian over the weights: `mean` (M, D), `variance` (M, D) and `covariance` (M, D, D).
-        prior: The independent Gaussians towards which forgetting moves the belief.
+        prior: The independent Gaussians towards which drift moves the belief.
         noise: For each member and target, the Gaussian over the log of the noise variance.
         surprise_runs: For each member, how many of the latest rows in a run had a large innovation.
-        updates: The steps so far, replay included.
+        updates: The rows so far, replay included.
+        tuning: What `process_noise="auto"` has found, once it has seen a row.
+        block: The block of rows that is under way, if any.
     """
 
     belief: Belief
     prior: Prior
-    noise: tuple[Noise, ...]
-    surprise_runs: tuple[int, ...]
+    noise: NoiseBelief
+    surprise_runs: Tensor
     updates: int = 0
+    tuning: DriftTuning | None = None
+    block: "OpenBlock | None" = None
+
+    @classmethod
+    def of(cls, belief: Belief, prior: Prior, noise: NoiseBelief) -> "FilterState":
+        return cls(belief, prior, noise, torch.zeros_like(prior.mean[:, 0], dtype=torch.int64))
 
     @property
-    def expected_noise(self) -> list[list[float]]:
-        """The noise variance that predictions use, for each member and target."""
-        return [[level.expected for level in member] for member in self.noise]
+    def block_start(self) -> "FilterState":
+        """Its mean is the linearisation point."""
+        return self.block.start if self.block else self
+
+
+class OpenBlock(NamedTuple):
+    start: FilterState
+    rows: Rows  # Since then: the network's inputs, and targets in the data's units.
 
 
 class StepInfo(NamedTuple):
-    """What one step did.
+    """What the filter did with n rows in a run.
 
     Attributes:
-        forecast: What each member predicted before it saw the target. For real targets, the output's mean and
-            variance, each (M, T).
-        y: The targets, (1, T).
+        forecast: What each member predicted for each row before it saw the target. For real targets, the output's
+            mean and variance, each (M, n, T). It is empty in replay.
+        y: The targets, (n, T).
         units: How the network's units related to the data's.
-        noise: The noise before the step.
-        progress: Each member's progression.
-        gated: Whether any member took the row for an outlier.
-        replayed: Whether the filter had seen the row before.
+        noise: The noise before these rows.
+        progress: Each member's progression on the first row, then on the second. It is empty for a closed form.
+        gated: Whether any member took the row for an outlier. If so, n is 1.
     """
 
     forecast: Summary
     y: Tensor
     units: Units
-    noise: tuple[Noise, ...]
-    progress: tuple[Progress, ...]
-    gated: bool
-    replayed: bool
+    noise: NoiseBelief
+    progress: tuple[Progress, ...] = ()
+    gated: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.y.shape[0]
+
+    def part(self, start: int, stop: int) -> "StepInfo":
+        if stop - start == self.size:
+            return self
+        members = len(self.noise.mean)
+        forecast = _like(self.forecast, [values[:, start:stop] for values in self.forecast])
+        progress = self.progress[members * start : members * stop]
+        return self._replace(forecast=forecast, y=self.y[start:stop], progress=progress)
 
 
 def forecasts(likelihood: Likelihood, infos: Sequence[StepInfo]) -> Prediction:
     """What was predicted for each of these rows, each under the units and the noise of its time."""
-    members = len(infos[0].noise)
-    summary = tuple(torch.stack(parts, 1).flatten(0, 1) for parts in zip(*(i.forecast for i in infos), strict=True))
-    offsets, scales, stds, _ = zip(*(info.units for info in infos), strict=True)
-    scale = torch.stack(scales * members)
-    levels = [[level.expected for level in info.noise[member]] or [1.0] for member in range(members) for info in infos]
-    noise = scale.new_tensor(levels) * scale.new_tensor(stds * members).square()
-    units = Units(torch.stack(offsets * members), scale, stds[-1], noise)
-    return mix_members(likelihood.predictive(summary, units), members)
+    members = len(infos[0].noise.mean)
+
+    def by_row(values: Sequence[Tensor]) -> Tensor:
+        pairs = zip(values, infos, strict=True)
+        return torch.cat([value.expand(members, info.size, -1) for value, info in pairs], 1).flatten(0, 1)
+
+    summary = join_forecasts([info.forecast for info in infos])
+    summary = _like(summary, [values.flatten(0, 1) for values in summary])
+    if isinstance(summary, GaussianOutputs):  # The filter itself had no need to sum these up.
+        summary = likelihood.summarize(summary)
+    each = [info.units.with_noise(info.noise.expected) for info in infos]
+    offset, scale, noise = (by_row([getattr(units, name) for units in each]) for name in ("offset", "scale", "noise"))
+    return mix_members(
+        likelihood.predictive(summary, each[-1]._replace(offset=offset, scale=scale, noise=noise)), members
+    )
+
+
+def join_forecasts(parts: Sequence[Summary], axis: int = 1) -> Summary:
+    """By default, along their rows."""
+    return (
+        parts[0] if len(parts) == 1 else _like(parts[0], [torch.cat(each, axis) for each in zip(*parts, strict=True)])
+    )
+
+
+def _like(forecast: Summary, values: list[Tensor]) -> Summary:
+    return GaussianOutputs(*values) if isinstance(forecast, GaussianOutputs) else tuple(values)

@@ -3,17 +3,21 @@
 Each also predicts, in the way that matches how it trains.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from pgf_lightning.distributions.outputs import NUM_NODES, GaussianOutputs, Outputs, SampledOutputs
-from pgf_lightning.filter.belief import Belief, Projection, project
-from pgf_lightning.filter.covariances import FullBelief
-from pgf_lightning.linalg import matrix_root, random_samples
+from pgf_lightning.filter.belief import Belief
+from pgf_lightning.filter.covariances import Dense
+from pgf_lightning.filter.drift import Drift
+from pgf_lightning.filter.projection import Projection
+from pgf_lightning.linalg import random_samples
 from pgf_lightning.networks import MLP, Network
 
 OutputsOf = Callable[[Tensor], Outputs]
@@ -35,7 +39,12 @@ class Subspace(ABC):
         self.values_per_prediction = _num_prediction_samples(network.num_weights) * network.width
 
     @abstractmethod
-    def project(self, belief: Belief, x: Tensor) -> Projection: ...
+    def project(self, belief: Belief, x: Tensor, point: Tensor, drift: Drift | None = None) -> Projection:
+        """Only `OutputSpace` takes several rows. It is linearised at `point`, and the weights drift between them."""
+
+    def around(self, point: Tensor) -> Self:
+        """For predictions under the linearisation point (M, D) that training is using."""
+        return self
 
     @abstractmethod
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
@@ -66,10 +75,9 @@ class Subspace(ABC):
 class WeightSpace(Subspace):
     """z is all the weights: the paper's Algorithm 1 to the letter, with the network as a black box."""
 
-    def project(self, belief: Belief, x: Tensor) -> Projection:
+    def project(self, belief: Belief, x: Tensor, point: Tensor, drift: Drift | None = None) -> Projection:
         covariance = belief.covariance
-        root = matrix_root(covariance)
-        return Projection(belief.mean, covariance, root, root.mT)
+        return Projection(belief.mean[..., None], covariance, covariance, lambda columns: columns)
 
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
         return torch.stack([self.network.evaluate(member.T, x)[:, 0] for member in z])
@@ -87,7 +95,7 @@ class ActivationSpace(Subspace):
         units, fan_in = network.shapes[0]
         self.dimension = network.num_weights - units * (fan_in - 1)
 
-    def project(self, belief: Belief, x: Tensor) -> Projection:
+    def project(self, belief: Belief, x: Tensor, point: Tensor, drift: Drift | None = None) -> Projection:
         units, fan_in = self.network.shapes[0]
         extended = torch.nn.functional.pad(x, (0, 1), value=1.0)
 
@@ -95,50 +103,54 @@ class ActivationSpace(Subspace):
             first, later = matrix.tensor_split([units * fan_in], 1)
             return torch.cat([(extended @ first.unflatten(1, (units, fan_in)))[:, :, 0], later], 1)
 
-        if isinstance(belief, FullBelief):  # A is never formed.
+        if isinstance(belief.held, Dense) and len(belief.held.blocks) == 1:  # A is never formed.
             cross_covariance = times_a(belief.covariance)
         else:
             ones = extended.new_ones(self.dimension)
             a = torch.block_diag(torch.kron(ones[:units].diag(), extended), ones[units:].diag())
             cross_covariance = belief.times(a.expand(len(belief.mean), -1, -1))
-        return project(times_a(belief.mean[..., None])[..., 0], times_a(cross_covariance.mT), cross_covariance)
+        return Projection(times_a(belief.mean[..., None]), times_a(cross_covariance.mT), cross_covariance, times_a)
 
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
         return self.network.evaluate_from_first_layer(z)
 
 
 class OutputSpace(Subspace):
-    """z is the outputs of the network, linearised at the mean m: f(m) + J (θ − m)."""
+    """z is the outputs of the network, linearised at a recent mean θ₀: f(θ₀) + J (θ − θ₀)."""
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
         self.dimension = self.values_per_function = network.num_outputs
         self.values_per_prediction = network.num_outputs * (3 * network.num_weights + NUM_NODES)
+        self._point: Tensor | None = None
 
-    def project(self, belief: Belief, x: Tensor) -> Projection:
-        return project(*self.moments(belief, x))
-
-    def moments(self, belief: Belief, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The outputs' mean (M, n K), their covariance, and their covariance with the weights (M, n K, D)."""
-        outputs, jacobian = self.network.linearize(belief.mean, x)
+    def project(self, belief: Belief, x: Tensor, point: Tensor, drift: Drift | None = None) -> Projection:
+        center, jacobian = self._linearize(belief.mean, x, point)
+        if drift and len(x) > 1:
+            return drift.project(belief, center, jacobian, len(x))
         cross_covariance = belief.times(jacobian)
-        return outputs, cross_covariance.bmm(jacobian.mT), cross_covariance
+        return Projection(center, cross_covariance.bmm(jacobian.mT), cross_covariance, jacobian.bmm)
+
+    def around(self, point: Tensor) -> Self:
+        twin = copy.copy(self)
+        twin._point = point  # noqa: SLF001
+        return twin
 
     def evaluate(self, z: Tensor, x: Tensor) -> Tensor:
         return z.mT
 
     def functions(self, mean: Tensor, deviations: Tensor, mirrored: bool) -> Callable[[Tensor], Tensor]:
         def evaluate(x: Tensor) -> Tensor:
-            outputs, jacobian = self.network.linearize(mean, x)
+            outputs, jacobian = self._linearize(mean, x, self._point)
             signs = outputs.new_tensor([1, -1] if mirrored else [1])[:, None, None]
-            values = outputs[:, None, None].addcmul(signs, deviations.mT.bmm(jacobian.mT)[:, None])
+            values = outputs.mT[:, None].addcmul(signs, deviations.mT.bmm(jacobian.mT)[:, None])
             return values.flatten(1, 2).unflatten(2, (len(x), self.dimension))
 
         return evaluate
 
     def predictor(self, belief: Belief) -> OutputsOf:
         def predict(x: Tensor) -> GaussianOutputs:
-            outputs, jacobian = self.network.linearize(belief.mean, x)
+            outputs, jacobian = self._linearize(belief.mean, x, self._point)
             shape = len(outputs) * len(x), self.dimension, self.network.num_weights
             cross_covariance, jacobian = belief.times(jacobian).view(shape), jacobian.view(shape)
             return GaussianOutputs(outputs.view(shape[:2]), cross_covariance @ jacobian.mT)
@@ -146,7 +158,15 @@ class OutputSpace(Subspace):
         return predict
 
     def joint(self, belief: Belief, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.moments(belief, x)[:2]
+        center, covariance, _, _ = self.project(belief, x, belief.mean if self._point is None else self._point)
+        return center[..., 0], covariance
+
+    def _linearize(self, mean: Tensor, x: Tensor, point: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The outputs (M, n K, 1) at the mean, and their Jacobian."""
+        outputs, jacobian = self.network.linearize(mean if point is None else point, x)
+        if point is None or point is mean:
+            return outputs.unsqueeze(2), jacobian
+        return outputs.unsqueeze(2).baddbmm(jacobian, (mean - point).unsqueeze(2)), jacobian
 
 
 def _num_prediction_samples(num_weights: int) -> int:

@@ -1,7 +1,5 @@
 """What every likelihood provides. K is the number of network outputs, and T the number of targets."""
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -21,18 +19,20 @@ class Units(NamedTuple):
 
     offset: Tensor
     scale: Tensor
-    target_std: tuple[float, ...]  # In the network's units: 1 if the targets are standardised.
+    target_std: Tensor  # In the network's units: 1 if the targets are standardised.
+    target_variance: Tensor
     noise: Tensor  # The noise variance in the network's units.
+
+    @classmethod
+    def of(cls, offset: Tensor, scale: Tensor, target_std: Tensor) -> "Units":
+        return cls(offset, scale, target_std, target_std.square(), torch.ones_like(scale))
 
     def standardize(self, y: Tensor) -> Tensor:
         return (y - self.offset).div_(self.scale)
 
-    def with_noise(self, members: Sequence[Sequence[float]]) -> "Units":
-        """Take each member's variances, as shares of the targets' variance. The noise becomes (M, 1, T)."""
-        if not members[0]:
-            return self
-        noise = [[[v * std**2 for v, std in zip(shares, self.target_std, strict=True)]] for shares in members]
-        return Units(self.offset, self.scale, self.target_std, self.scale.new_tensor(noise))
+    def with_noise(self, shares: Tensor) -> "Units":
+        """Take each member's variances (M, T), as shares of the targets' variance. The noise becomes (M, 1, T)."""
+        return self._replace(noise=(shares * self.target_variance).unsqueeze(1)) if shares.shape[1] else self
 
 
 class Likelihood:
@@ -73,14 +73,15 @@ class Likelihood:
         return (center, std) if self.standardizes_targets else (torch.zeros_like(center), torch.ones_like(center))
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
-        """log p(y | outputs) up to a constant, as (M, N), for outputs (M, N, K) and one row's raw targets (T,)."""
+        """log p(y | outputs) up to a constant, as (M, N), for outputs (M, N, K) and raw targets (1, T) or (M, T)."""
         distribution = self.distribution(outputs.flatten(0, 1))
-        if distribution.batch_shape != (expected := (outputs.shape[:2].numel(), len(y))):
+        if distribution.batch_shape != (expected := (outputs.shape[:2].numel(), y.shape[1])):
             raise ValueError(
                 f"{type(self).__name__}.distribution must keep the targets' axis: expected batch shape "
                 f"{expected}, received {tuple(distribution.batch_shape)}"
             )
-        return distribution.log_prob(units.standardize(y)).sum(1).view(outputs.shape[:2])
+        targets = units.standardize(y)[:, None].expand(*outputs.shape[:2], -1).flatten(0, 1)
+        return distribution.log_prob(targets).sum(1).view(outputs.shape[:2])
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
         """E[y | outputs] in raw units, as (..., T). For classes, their probabilities."""
@@ -103,10 +104,10 @@ class LocationLikelihood(Likelihood):
     standardizes_targets = True
     has_noise_level = True
 
-    def log_evidence(self, residual: float, output_variance: float, noise_variance: float) -> float:
+    def log_evidence(self, residual: Tensor, output_variance: Tensor, noise_variance: Tensor) -> Tensor:
         """log p(residual) up to a constant, with the output integrated out."""
         variance = output_variance + noise_variance
-        return -0.5 * (math.log(variance) + residual * residual / variance)
+        return variance.log().addcdiv_(residual.square(), variance).mul_(-0.5)
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
         return units.offset + units.scale * outputs[..., : len(units.target_std)]

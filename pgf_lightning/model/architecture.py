@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pgf_lightning.filter import ActivationSpace, OutputSpace, WeightSpace
 from pgf_lightning.filter.config import default_num_samples
-from pgf_lightning.filter.covariances import CovarianceForm
+from pgf_lightning.filter.structure import CovarianceForm
 from pgf_lightning.filter.subspaces import Subspace
 from pgf_lightning.model.settings import Settings, SubspaceName
 from pgf_lightning.networks import MLP, ActivationName, ModuleNetwork, Network
@@ -25,7 +25,7 @@ _AFFORDABLE_DIMENSION = 256  # `auto` samples activations up to here. The cost g
 _GAINS = {
     (False, False): [1.0, 3.0, 2.8],
     (False, True): [2.0, 8.0, 20.0],
-    (True, False): [1.5, 1.0, 4.0],
+    (True, False): [1.3, 1.4, 3.2],
     (True, True): [3.0, 1.0, 30.0],
 }
 

@@ -10,15 +10,13 @@ On precise data the same rule prunes too early, so it fades out as the data beco
 
 import math
 from itertools import pairwise
-from statistics import fmean
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from pgf_lightning.filter import Filter
-from pgf_lightning.filter.covariances import FullBelief, Prior
-from pgf_lightning.filter.drift import forget
+from pgf_lightning.filter.belief import Belief
+from pgf_lightning.filter.covariances import Information, Prior
 from pgf_lightning.filter.members import join_members, take_members
 from pgf_lightning.filter.state import FilterState
 from pgf_lightning.networks import MLP
@@ -32,18 +30,31 @@ _REGROWTH = 32.0  # For each doubling of the rows: four doublings undo the deepe
 _KEPT_MEAN = 0.05  # Of the drawn means, so that pruned units remain distinct.
 
 
-def forget_and_learn_prior(config: Filter, state: FilterState, start: Prior, share: float, rows: int) -> FilterState:
-    """Forget `share` of a fit of `rows` rows, and move each member's prior one step."""
-    network, members = config.subspace.network, []
-    for member, old in zip(_each(state, len(state.noise)), _each(start, len(state.noise)), strict=True):
-        belief, (levels,) = member.belief, member.noise
-        assert isinstance(network, MLP)
-        assert isinstance(belief, FullBelief)
-        prior = _learnt(network, old, member.prior, belief, fmean(n.median for n in levels), rows * len(levels))
-        changed = not torch.equal(prior.variance, member.prior.variance)
-        swapped = belief.swap_prior(member.prior, prior, share) if changed else None
-        members.append(member._replace(belief=swapped, prior=prior) if swapped else forget(config, member, None, share))
-    return join_members(members)
+def learnt_prior(config: Filter, state: FilterState, start: Prior, rows: int) -> Prior:
+    """Each member's prior, moved one step, in a fit of `rows` rows."""
+    network, priors = config.subspace.network, []
+    assert isinstance(network, MLP)
+    for member, noise in enumerate(state.noise.median.mean(1).tolist()):
+        own = range(member, member + 1)
+        prior = take_members(start, own)
+        fitting_error = noise * network.num_weights / (rows * state.noise.mean.shape[1])
+        if (scarcity := math.log(fitting_error / _PLENTIFUL) / math.log(_SCARCE / _PLENTIFUL)) > 0:
+            current, marginals = take_members((state.prior, Prior(state.belief.mean, state.belief.variance)), own)
+            prior = _learnt(network, prior, current, marginals, noise, min(scarcity, 1.0))
+        priors.append(prior)
+    return join_members(priors)
+
+
+def on_another_prior(held: Information, old: Prior, new: Prior) -> tuple[Information, Prior]:
+    """A member keeps the old one where the result is no Gaussian, as when rows have widened the belief beyond it."""
+    if torch.equal(old.variance, new.variance):
+        return held, new
+    moved = Information(held.precision + (1 / new.variance - 1 / old.variance).diag_embed())
+    moved.root, failed = torch.linalg.cholesky_ex(moved.precision)
+    if not failed.any():
+        return moved, new
+    kept = Prior(*(before.where(failed[:, None] > 0, after) for before, after in zip(old, new, strict=True)))
+    return on_another_prior(held, old, kept)
 
 
 def regrown_prior(start: Prior, current: Prior) -> Prior:
@@ -51,25 +62,15 @@ def regrown_prior(start: Prior, current: Prior) -> Prior:
     return Prior(current.mean, (_REGROWTH * current.variance).minimum(start.variance).maximum(current.variance))
 
 
-def regrown_belief(belief: Any, old: Prior, new: Prior) -> FullBelief:
+def regrown_belief(belief: Belief, old: Prior, new: Prior) -> Belief:
     """The mean stays: no rows are at hand to check a move."""
-    members = []
-    for member, before, after in zip(*(_each(part, len(old.mean)) for part in (belief.flush(), old, new)), strict=True):
-        swapped = None if torch.equal(before.variance, after.variance) else member.swap_prior(before, after)
-        members.append((swapped or member)._replace(mean=member.mean))
-    return join_members(members)
+    if torch.equal(old.variance, new.variance):
+        return belief
+    return Belief(belief.mean, on_another_prior(Information.of(belief.flush().held), old, new)[0])
 
 
-def _each(record: Any, members: int) -> list[Any]:
-    return [take_members(record, range(member, member + 1)) for member in range(members)]
-
-
-def _learnt(network: MLP, start: Prior, current: Prior, belief: FullBelief, noise: float, rows: int) -> Prior:
+def _learnt(network: MLP, start: Prior, current: Prior, belief: Prior, noise: float, strength: float) -> Prior:
     """One member's step from the `current` prior. `noise` is its share of the targets' variance."""
-    scarcity = math.log(noise * network.num_weights / rows / _PLENTIFUL) / math.log(_SCARCE / _PLENTIFUL)
-    if scarcity <= 0:
-        return start
-    strength = min(scarcity, 1.0)
     used = (belief.mean - current.mean).square() / current.variance
     determined = (1 - belief.variance / current.variance).clamp(min=0)
     relative = current.variance / start.variance

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from pgf_lightning.filter import Filter, OutputSpace, adaptive_step, fixed_step, lcd_sampler, random_sampler
-from pgf_lightning.filter.covariances import Prior, Structure
+from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.filter.members import join_members
 from pgf_lightning.filter.sampling.sample_set import SampleSet
+from pgf_lightning.filter.structure import Structure
 from pgf_lightning.likelihoods import Likelihood, Units
 from pgf_lightning.model.architecture import Architecture
 from pgf_lightning.model.priors import member_prior
@@ -52,7 +53,7 @@ class Assembly:
             offset, scale = torch.zeros_like(targets.center), torch.ones_like(targets.center)
             if state.architecture.standardize not in (False, "range"):
                 offset, scale = self.likelihood.offset_and_scale(targets.center, targets.unit)
-            self._units = targets, Units(offset, scale, tuple((targets.unit / scale).tolist()), torch.ones_like(scale))
+            self._units = targets, Units.of(offset, scale, targets.unit / scale)
         return self._units[1]
 
     def initial_prior(self, config: Filter, architecture: Architecture, inputs: Scale) -> Prior:

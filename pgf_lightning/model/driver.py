@@ -7,11 +7,14 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from pgf_lightning._utils.rows import Rows
+from pgf_lightning.filter import StepInfo
 from pgf_lightning.model.learner import Learner
 from pgf_lightning.model.state import Counters, Fit
 from pgf_lightning.model.stream import RowStream
 
 _LISTED = 10
+_KEPT_VALUES = 2**25  # Of a loader's rows, at most: 256 MB.
 
 
 class OutlierWarning(UserWarning):
@@ -37,12 +40,14 @@ def update(learner: Learner, batches: Iterable[tuple[Any, Any]], name_row: Calla
 class FitDriver:
     """Carries on with the learner's last fit if `source` has its rows, and otherwise begins a new one.
 
-    `source` is a `RowStream`, or any loader. With `resuming`, a new fit is an error.
+    `source` is a `RowStream`, or any loader. With `resuming`, a new fit is an error. With `altered`, the rows are
+    changed on their way from the source.
     """
 
-    def __init__(self, learner: Learner, source: object, resuming: bool = False) -> None:
+    def __init__(self, learner: Learner, source: object, resuming: bool = False, altered: bool = False) -> None:
         self.learner, self.reported = learner, learner.counters
         self.stream = source if isinstance(source, RowStream) else None
+        self._kept: _KeptPass | None = _KeptPass() if altered or self.stream is None else None
         if self.stream is not None:
             self._attach(self.stream, resuming and learner.counters.rows > 0)
         elif resuming and learner.counters.rows:
@@ -58,8 +63,35 @@ class FitDriver:
         assert self.stream is not None
         for epoch in range(passes):
             for x, y in self.stream.blocks(epoch):
-                self.learner.absorb(self.learner.checked(x, y))
+                self.absorb(self.learner.checked(x, y))
             self.report()
+        self.conclude()
+
+    def absorb(
+        self, rows: Rows, by: Callable[[Rows], list[StepInfo]] | None = None, concludes: bool = False
+    ) -> list[StepInfo]:
+        """Absorb the fit's next rows, and with `concludes` go on to `conclude`: both, or neither.
+
+        `by` stands in for `Learner.absorb`.
+        """
+        state = self.learner.state
+        if self._kept and state and state.fit and state.fit.replaying:
+            self._kept.add(rows, state.fit)
+        try:
+            infos = (by or self.learner.absorb)(rows)
+            if concludes:
+                self.conclude()
+        except BaseException:
+            self.learner.state = state
+            raise
+        return infos
+
+    def conclude(self) -> None:
+        """If a replay has just ended, make its belief fit for use. That changes nothing about any further pass."""
+        if self._kept is None and self.stream is not None:
+            self.learner.refresh_precision(self.learner.checked(x, y) for x, y in self.stream.blocks(0))
+        elif self._kept and self._kept.rows:
+            self.learner.refresh_precision([self._kept.rows])
 
     def end_pass(self) -> None:
         """A loader of unknown size has run out, so any further rows in this fit are replay."""
@@ -99,6 +131,22 @@ class FitDriver:
         has_left_prior = state.counters.rows or (state.fit and state.fit.base)
         fit = fit._replace(first_row=state.counters.rows, base=state.filter.belief if has_left_prior else None)
         self.learner.state = state._replace(fit=fit)
+
+
+class _KeptPass:
+    """The end of a replay needs all rows once more, and a loader can't be asked for them."""
+
+    def __init__(self) -> None:
+        self.rows: Rows | None = None
+        self._parts: list[Rows] = []
+        self._size = 0
+
+    def add(self, rows: Rows, fit: Fit) -> None:
+        if self.rows is None and fit.size * (rows.x.shape[1:].numel() + rows.y.shape[1]) <= _KEPT_VALUES:
+            self._parts.append(Rows.join([rows]))
+            self._size += rows.size
+            if self._size >= fit.size:
+                self.rows, self._parts = Rows.join(self._parts).part(0, fit.size), []
 
 
 def _warn(before: Counters, after: Counters, name_row: Callable[[int], str], first_row: int) -> None:

@@ -1,47 +1,64 @@
 """A fit's later passes over its rows, by stochastic expectation propagation.
 
-Filtering a row twice would count it twice. So before a block of b of the n rows is absorbed again, the
+Filtering a row twice would count it twice. So as a block of b of the n rows is absorbed again, the
 share b / n of what this fit has learnt is forgotten. The rows' total weight stays n.
+
+The belief already holds these rows, so nothing is lost while they wait for their block to be complete.
 """
 
 import math
-
-from torch import Tensor
+from itertools import groupby
 
 from pgf_lightning._utils.rows import Rows
-from pgf_lightning.filter import Filter
-from pgf_lightning.filter.drift import forget
-from pgf_lightning.filter.innovation import Replay
-from pgf_lightning.filter.update import update
-from pgf_lightning.model.ard import forget_and_learn_prior
+from pgf_lightning.filter import Filter, StepInfo
+from pgf_lightning.filter.blocks import absorb, close_block, forget
+from pgf_lightning.filter.update import Replay
+from pgf_lightning.model import information_replay
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.online import Step, is_outlying
-from pgf_lightning.model.state import ModelState
+from pgf_lightning.model.online import Step, replayed_rows, with_closed_block
+from pgf_lightning.model.state import Fit, ModelState
 from pgf_lightning.model.warmup import start_over
 
-_BLOCKS = 4  # Each costs O(D³). With only one, a pass would forget everything.
+_PARTS = 4  # Of a pass. Each costs O(D³). With only one, a pass would forget everything.
+_BLOCK_ROWS = 512
 _UNDAMPED_PASSES = 5  # Later ones replace only a part of each row's effect, so that the belief converges.
 
 
-def learn(assembly: Assembly, state: ModelState, x: Tensor, y: Tensor) -> Step:
-    """A row x (1, ...) and y (1, T) that this fit has absorbed before."""
+def learn(assembly: Assembly, state: ModelState, rows: Rows) -> Step:
+    """Rows that this fit has absorbed before, up to the end of a block."""
     if state.warmup:  # No other rows will come.
         state = start_over(assembly, state, state.warmup, absorb=state.warmup.size)
-    config, fit, after, info = assembly.filter(state), state.fit, state.filter, None
+    state = with_closed_block(assembly, state)
+    config, fit = assembly.filter(state), state.fit
     assert fit is not None
-    (epoch, position), block = fit.epoch_and_position, math.ceil(fit.size / _BLOCKS)
-    power = min(1.0, _UNDAMPED_PASSES / epoch)
-    if position % block == 0:
-        share = power * min(block, fit.size - position) / fit.size
-        if fit.base is None and assembly.learns_prior(config):
-            initial = assembly.initial_prior(config, state.architecture, state.inputs)
-            after = forget_and_learn_prior(config, after, initial, share, fit.size)
-        else:
-            after = forget(config, after, fit.base, share)
-    inputs, gate = state.network_inputs(x), bool(fit.gated) and Rows(x, y).digest() in fit.gated
-    if not (gate and is_outlying(state, inputs)):
-        after, info = update(config, after, inputs, y, assembly.units(state), Replay(fit.size, power, gate))
-    return state._replace(filter=after), info
+    (epoch, position), room = fit.epoch_and_position, rows_to_block_end(config, fit)
+    rows = rows.part(0, room)
+    block = Rows.join([fit.waiting, rows] if fit.waiting else [rows])
+    if rows.size < room:
+        return state.with_fit(waiting=block), [], rows.size
+
+    replay, part = Replay(fit.size, min(1.0, _UNDAMPED_PASSES / epoch)), math.ceil(fit.size / _PARTS)
+    first, state = position + rows.size - block.size, state.with_fit(waiting=None)
+    if not uses_information_form(config):
+        if first % part == 0:
+            share = replay.power * min(part, fit.size - first) / fit.size
+            state = state._replace(filter=forget(config, state.filter, fit.base, share))
+        state, infos = _filter_again(assembly, state, block, replay)
+        return state, infos, rows.size
+
+    learns_prior = first % part == 0 and fit.base is None and assembly.learns_prior(config)
+    state, info = information_replay.absorb(assembly, state, block, replay, learns_prior)
+    return state, [info], rows.size
+
+
+def uses_information_form(config: Filter) -> bool:
+    return config.is_linearised and config.covariance == "full"
+
+
+def rows_to_block_end(config: Filter, fit: Fit) -> int:
+    position, part = fit.epoch_and_position[1], math.ceil(fit.size / _PARTS)
+    block = math.ceil(part / math.ceil(part / _BLOCK_ROWS)) if uses_information_form(config) else config.block_rows
+    return min(block - position % part % block, part - position % part, fit.size - position)
 
 
 def affordable_passes(config: Filter, rows: int, members: int, seconds: float = 60.0) -> int:
@@ -50,5 +67,18 @@ def affordable_passes(config: Filter, rows: int, members: int, seconds: float = 
         return 1
     structure = config.structure
     one_row = 2.5e-4 + (4e-10 if structure.dense_sizes else 2e-9) * structure.num_values
-    one_pass = rows * one_row + _BLOCKS * 3e-11 * sum(size**3 for size in structure.dense_sizes)
+    one_pass = rows * one_row + _PARTS * 3e-11 * sum(size**3 for size in structure.dense_sizes)
     return max(int(seconds / members / one_pass), 1)
+
+
+def _filter_again(
+    assembly: Assembly, state: ModelState, block: Rows, replay: Replay
+) -> tuple[ModelState, list[StepInfo]]:
+    config, units, infos, start = assembly.filter(state), assembly.units(state), [], 0
+    after, (rows, gate) = state.filter, replayed_rows(state, block)
+    for may_gate, run in groupby(gate):
+        stop, terms = start + len(list(run)), replay._replace(gate=may_gate)
+        after, new = absorb(config, after, *rows.part(start, stop), units, terms)
+        after, start = close_block(config, after, units, terms), stop
+        infos += (info._replace(forecast=()) for info in new)
+    return state._replace(filter=after), infos

@@ -53,16 +53,21 @@ class Scale(NamedTuple):
         scaled = (rows - self.center).div_(self.std)
         return scaled if self.final else scaled.nan_to_num_(nan=0.0, posinf=1.0, neginf=-1.0)
 
-    def widened(self, row: Tensor) -> "Scale":
-        """Let columns that were constant take their std from the first rows (1, ...) in which they vary."""
-        if self.final:
-            return self
-        moving = (row[0] != self.center) & (self.warmup_left > 0)
-        if not moving.any():
-            return self
-        std = torch.where(moving, torch.maximum(self.std, (row[0] - self.center).abs()), self.std)
-        warmup_left = self.warmup_left - moving.long()
-        return Scale(self.center, std, warmup_left, not warmup_left.any())
+    def moving(self, rows: Tensor) -> Tensor:
+        """Where rows (n, ...) depart from a column that was constant, and that may still widen."""
+        return (rows != self.center) & (self.warmup_left > 0)
+
+    def widened(self, rows: Tensor) -> tuple["Scale", "Scale"]:
+        """Let such columns take their std from the first rows in which they vary.
+
+        Returns the scale after these rows, and one whose std (n, ...) is that of each row's time.
+        """
+        if not (moving := self.moving(rows)).any():
+            return self, self
+        moving &= moving.cumsum(0) <= self.warmup_left
+        stds = ((rows - self.center).abs() * moving).cummax(0).values.maximum(self.std)
+        warmup_left = self.warmup_left - moving.sum(0)
+        return Scale(self.center, stds[-1].clone(), warmup_left, not warmup_left.any()), self._replace(std=stds)
 
     def example(self, standardized: bool | str) -> Tensor:
         """A row (1, ...) to try a network on. It is off the centre, where many a gradient is 0."""

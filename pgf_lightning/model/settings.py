@@ -11,7 +11,7 @@ from torch import nn
 from pgf_lightning._utils.checks import check_choice, check_positive, check_range
 from pgf_lightning.filter import Sampler, StepRule
 from pgf_lightning.filter.config import check_numbers
-from pgf_lightning.filter.covariances import CovarianceForm
+from pgf_lightning.filter.structure import CovarianceForm
 from pgf_lightning.likelihoods import LIKELIHOODS, Likelihood, LikelihoodName
 from pgf_lightning.networks import ActivationName, check_module
 
@@ -47,7 +47,8 @@ class Settings:
         learn_prior: Whether replay also learns how much each input, unit and layer matters (ARD).
         standardize: Whether to scale inputs and targets. By default only for the built-in MLP.
             `range` is the paper's scaling: inputs to [−1, 1], and targets as they are.
-        process_noise: Variance added to every weight after each row, to follow drift.
+        process_noise: Variance added to every weight after each row, to follow drift, but never past the prior's.
+            `auto` tunes itself.
         forgetting: The share of all that was learnt to forget after each row, to follow drift.
         seed: Sets the prior's means and the samples' orientations.
     """
@@ -69,7 +70,7 @@ class Settings:
     prior_variance: float | None = None
     learn_prior: bool = True
     standardize: bool | Literal["range"] | None = None
-    process_noise: float = 0.0
+    process_noise: float | Literal["auto"] = 0.0
     forgetting: float = 0.0
     seed: int = 0
 
@@ -122,7 +123,7 @@ def _check_literal(name: str, value: Any, annotation: Any) -> None:
     options = [annotation] if get_origin(annotation) is Literal else get_args(annotation)
     choices = [choice for option in options if get_origin(option) is Literal for choice in get_args(option)]
     types = tuple(get_origin(option) or option for option in options if get_origin(option) is not Literal)
-    if choices and not isinstance(value, types):
+    if choices and not isinstance(value, types + (int,) * (float in types)):
         check_choice(name, value, choices + [True, False] * (bool in types))
 
 

@@ -33,6 +33,8 @@ class Fit(NamedTuple):
     rows_id: int = 0  # Fingerprints of the rows and of their order, or 0 if the loader has none.
     order_id: int = 0
     gated: frozenset[int] = frozenset()  # Replay gates only the rows that the first pass did.
+    waiting: Rows | None = None  # Replayed rows whose block is not yet complete.
+    running_precision: Tensor | None = None  # Replay's own, while the belief has a fresh one.
 
     @property
     def replaying(self) -> bool:

@@ -4,35 +4,35 @@ They are kept, and at a few fixed counts the scales are taken again and the filt
 belief is always a posterior of all rows so far, whatever the batch sizes.
 """
 
-from itertools import islice
-
 import torch
-from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
-from pgf_lightning.filter import FilterState
+from pgf_lightning.filter import FilterState, StepInfo
 from pgf_lightning.model.architecture import resolve, standardization
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.online import Step, filter_row
+from pgf_lightning.model.online import Step, filter_rows
 from pgf_lightning.model.scaling import WARMUP_ROWS, Scale
 from pgf_lightning.model.state import Fit, ModelState
 
 _RESTARTS = frozenset({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, WARMUP_ROWS})
 
 
-def learn(assembly: Assembly, state: ModelState | None, x: Tensor, y: Tensor) -> Step:
-    """A new row x (1, ...) and y (1, T), during the warm-up."""
-    rows, info = joined(state, Rows(x, y)), None
+def learn(assembly: Assembly, state: ModelState | None, new: Rows, reports: bool) -> Step:
+    """New rows during the warm-up: one, or if nobody `reports` on them, all up to the last restart among them."""
+    seen = state.warmup.size if state and state.warmup else 0
+    count = 1 if reports else max([1, *(total - seen for total in _RESTARTS if total <= seen + new.size)])
+    new = new.part(0, count)
+    rows, infos = joined(state, new), list[StepInfo]()
     if state is None or rows.size in _RESTARTS or _outgrown(assembly, state, rows):
         state = start_over(assembly, state, rows, absorb=rows.size)
     else:
-        state, info = filter_row(assembly, state, x, y)
-    return state._replace(warmup=rows if rows.size < WARMUP_ROWS else None), info
+        state, infos = filter_rows(assembly, state, new, state.network_inputs(new.x))
+    return state._replace(warmup=rows if rows.size < WARMUP_ROWS else None), infos, count
 
 
 def joined(state: ModelState | None, rows: Rows) -> Rows:
     """The warm-up's rows and then these, as a copy."""
-    return Rows(*map(torch.cat, zip(*([state.warmup] if state and state.warmup else []), rows, strict=True)))
+    return Rows.join([state.warmup, rows] if state and state.warmup else [rows])
 
 
 def start_over(assembly: Assembly, before: ModelState | None, rows: Rows, absorb: int) -> ModelState:
@@ -49,15 +49,15 @@ def start_over(assembly: Assembly, before: ModelState | None, rows: Rows, absorb
     if not likelihood.accepts(num_outputs := config.subspace.network.num_outputs, rows.y):
         raise ValueError(f"the network has {num_outputs} outputs, but these targets and this likelihood need {wanted}")
 
-    prior, members = assembly.initial_prior(config, architecture, inputs), len(assembly.members)
-    noise = config.initial_noise(targets.unit.tolist())
-    start = FilterState(config.structure.start(prior), prior, (noise,) * members, (0,) * members)
+    prior = assembly.initial_prior(config, architecture, inputs)
+    start = FilterState.of(config.structure.start(prior), prior, config.initial_noise(len(prior.mean), targets.unit))
     state = ModelState(start, architecture, inputs, targets, num_outputs, before.fit if before else Fit())
-    state = state.with_fit(gated=frozenset())
-    for x, y in islice(rows.singly(), absorb):
-        state, _ = filter_row(assembly, state, x, y)
-        if state.fit and state.fit.first_row == state.counters.rows:
-            state = state.with_fit(base=state.filter.belief)
+    state, earlier = state.with_fit(gated=frozenset()), min(state.fit.first_row if state.fit else 0, absorb)
+    for part in (rows.part(0, earlier), rows.part(earlier, absorb)):
+        if part.size:
+            state, _ = filter_rows(assembly, state, part, state.network_inputs(part.x))
+            if state.fit and state.fit.first_row == state.counters.rows:
+                state = state.with_fit(base=state.filter.belief)
     return state
 
 
@@ -66,4 +66,4 @@ def _outgrown(assembly: Assembly, state: ModelState, rows: Rows) -> bool:
     if assembly.settings.network is None and assembly.likelihood.num_outputs(rows.y) != state.num_outputs:
         return True
     scales = zip((state.inputs, state.targets), rows, strict=True)
-    return any(scale.widened(values[-1:]) is not scale for scale, values in scales)
+    return any(not scale.final and scale.moving(values[-1:]).any() for scale, values in scales)

@@ -56,5 +56,5 @@ def set_belief(learner: Learner, value: Any) -> None:
         raise ValueError("a belief is a pair (mean, covariance), a MultivariateNormal or another model's belief")
     if len(belief.mean) != learner.settings.members:
         raise ValueError(f"the model has {learner.settings.members} members, but the belief {len(belief.mean)}")
-    after = state.filter._replace(belief=belief)
+    after = learner.without_rows().current.filter._replace(belief=belief)
     learner.state = state._replace(filter=after, warmup=None, fit=Fit(state.counters.rows, base=belief))

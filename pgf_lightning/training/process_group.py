@@ -6,6 +6,7 @@ other process. Within a step they share out the members or, where those are too 
 
 import copy
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import StepInfo
 from pgf_lightning.filter.members import join_members, take_members
 from pgf_lightning.filter.sampling.sample_set import SampleSet
+from pgf_lightning.filter.state import join_forecasts
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.learner import Learner
 from pgf_lightning.model.state import KEPT_OUTLIERS, ModelState
@@ -40,7 +42,9 @@ class ProcessGroup:
         learner, worker, members = self.learner, self.worker, self.worker.assembly.members
         if state := learner.state:
             state = state._replace(filter=take_members(state.filter, members))
-            state = state.with_fit(base=state.fit and take_members(state.fit.base, members))
+            if fit := state.fit:
+                base, running = take_members([fit.base, fit.running_precision], members)
+                state = state.with_fit(base=base, running_precision=running)
         worker.state = state
         if not self.shares_members:
             infos, learner.state = worker.absorb(rows), worker.state
@@ -55,7 +59,7 @@ class ProcessGroup:
             raise errors[0]
         all_infos, states = zip(*tree_map_only(Tensor, lambda tensor: tensor.to(learner.device), results), strict=True)
         learner.state = _joined_state(states)
-        return [_joined_info(infos) for infos in zip(*all_infos, strict=True)]
+        return [_joined_info(infos) for infos in zip(*_cut_alike(all_infos), strict=True)]
 
 
 class _SharedSampleSet(SampleSet):
@@ -90,14 +94,31 @@ def _joined_state(states: Sequence[ModelState]) -> ModelState:
     )
     joined = states[0]._replace(filter=join_members([state.filter for state in states]), counters=counters)
     gated = frozenset().union(*(fit.gated for fit in fits))
-    return joined.with_fit(base=join_members([fit.base for fit in fits]), gated=gated)
+    base, running = join_members([[fit.base, fit.running_precision] for fit in fits]) if fits else (None, None)
+    return joined.with_fit(base=base, running_precision=running, gated=gated)
+
+
+def _cut_alike(all_infos: Sequence[list[StepInfo]]) -> list[list[StepInfo]]:
+    """A row that surprises only one process's members interrupts only that process's run of rows."""
+    spans = [list(pairwise(accumulate((info.size for info in infos), initial=0))) for infos in all_infos]
+    cuts = list(pairwise(sorted({end for own in spans for span in own for end in span})))
+    return [
+        [
+            info.part(a - start, b - start)
+            for info, (start, stop) in zip(*own, strict=True)
+            for a, b in cuts
+            if start <= a < stop
+        ]
+        for own in zip(all_infos, spans, strict=True)
+    ]
 
 
 def _joined_info(infos: tuple[StepInfo, ...]) -> StepInfo:
+    rows = [info.part(row, row + 1) for row in range(infos[0].size) for info in infos if info.progress]
     return infos[0]._replace(
-        forecast=tuple(map(torch.cat, zip(*(info.forecast for info in infos), strict=True))),
+        forecast=join_forecasts([info.forecast for info in infos], axis=0),
         noise=join_members([info.noise for info in infos]),
-        progress=join_members([info.progress for info in infos]),
+        progress=tuple(progress for row in rows for progress in row.progress),
         gated=any(info.gated for info in infos),
     )
 

@@ -31,7 +31,7 @@ from pgf_lightning.model.settings import Settings, arguments_of
 from pgf_lightning.model.weight_belief import WeightBelief, set_belief
 from pgf_lightning.tables.memory import TableMemory
 from pgf_lightning.training.run import Run, check_trainer, checked_batch, default_to_one_pass
-from pgf_lightning.training.striding import watches_each_row
+from pgf_lightning.training.striding import alters_rows, watches_each_row
 
 if TYPE_CHECKING:
     from pgf_lightning.tables.schema import Schema
@@ -231,7 +231,8 @@ class ProgressiveNet(LightningModule):
         loader = self.trainer.train_dataloader
         if columns := getattr(loader, "schema", None):
             self._adopt(columns)
-        self._run = Run(self.trainer, self.learner, not watches_each_row(self.trainer, self, ProgressiveNet))
+        context = self.trainer, self, ProgressiveNet
+        self._run = Run(self.trainer, self.learner, not watches_each_row(*context), alters_rows(*context))
         if table := getattr(loader, "table", None):
             self.tables.remember(*table)
 
@@ -277,6 +278,8 @@ class ProgressiveNet(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[schema.HEADER] = store.make_header(self._learner, self.tables)
+        if "loops" in checkpoint and "optimizer_states" not in checkpoint:  # Weights only, so without the latest rows.
+            checkpoint["state_dict"] = store.to_tensors(self._learner.without_rows())
         if (fit := self._learner.fit) and fit.rows_id and "loops" in checkpoint:
             _lightning.set_stored_progress(checkpoint, *fit.epoch_and_position, fit.absorbed)
 

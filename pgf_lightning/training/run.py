@@ -11,6 +11,7 @@ from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import Filter, StepInfo
 from pgf_lightning.model.driver import FitDriver
 from pgf_lightning.model.learner import Learner
+from pgf_lightning.model.replay import rows_to_block_end
 from pgf_lightning.training.process_group import ProcessGroup
 from pgf_lightning.training.striding import rows_until_due
 
@@ -19,18 +20,18 @@ _QUICK_OPERATIONS = 2e8  # For a member's row: milliseconds. Slower rows gain no
 
 
 class Run:
-    def __init__(self, trainer: Trainer, learner: Learner, may_stride: bool) -> None:
+    def __init__(self, trainer: Trainer, learner: Learner, may_stride: bool, altered: bool) -> None:
         self.trainer, self.learner = trainer, learner
-        self.driver = FitDriver(learner, trainer.train_dataloader, resuming=trainer.ckpt_path is not None)
+        self.driver = FitDriver(learner, trainer.train_dataloader, trainer.ckpt_path is not None, altered)
         self._strides = may_stride and self.driver.stream is not None and _is_quick(learner.filter)
         self._absorb = (ProcessGroup(learner) if trainer.world_size > 1 else learner).absorb
 
     def step(self, batch: Any, batch_idx: int) -> list[StepInfo]:
         driver, stream = self.driver, self.driver.stream
         if self._strides and stream is not None:
-            batch = stream.upcoming(rows_until_due(self.trainer, batch_idx))
+            batch = stream.upcoming(rows_until_due(self.trainer, batch_idx, self._rows_that_wait()))
         rows = checked_batch(self.learner, batch, batch_idx)
-        infos = self._absorb(rows)
+        infos = driver.absorb(rows, self._absorb, concludes=self._is_seen())
         ends_pass = stream is not None and driver.epoch_and_position()[1] == 0
         count_steps(self.trainer, rows.size if self._strides else 1, ends_pass)
         if self.learner.counters.rows >= driver.reported.rows + _REPORT_ROWS and self.trainer.is_global_zero:
@@ -40,8 +41,20 @@ class Run:
     def end_pass(self) -> None:
         if getattr(self.trainer.train_dataloader, "repeats", True):
             self.driver.end_pass()
+        self.learner.redo_block()
+        if self._is_seen() or self.trainer.should_stop or self.trainer.global_step == self.trainer.max_steps:
+            self.driver.conclude()
         if self.trainer.is_global_zero:
             self.driver.report()
+
+    def _is_seen(self) -> bool:
+        """Whether the belief at the end of this epoch is validated, or is the last."""
+        return self.trainer.current_epoch + 1 == self.trainer.max_epochs or sum(self.trainer.num_val_batches) > 0
+
+    def _rows_that_wait(self) -> int:
+        """In replay, nothing happens until a block is complete."""
+        fit = self.learner.fit
+        return rows_to_block_end(self.learner.filter, fit) if fit and fit.replaying else 0
 
 
 def checked_batch(learner: Learner, batch: Any, batch_idx: int) -> Rows:

@@ -12,7 +12,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from pgf_lightning._lightning import batch_index, saves_by_step
 
 _ROW_HOOKS = ("on_train_batch_start", "on_train_batch_end")
-_MODULE_HOOKS = (*_ROW_HOOKS, "training_step", "on_before_batch_transfer", "on_after_batch_transfer")
+_TRANSFER_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 _LONGEST = 50
 
 
@@ -27,16 +27,21 @@ def watches_each_row(trainer: Trainer, module: LightningModule, base: type[Light
             ours = getattr(method, "__module__", "").startswith("pgf_lightning.")
             if getattr(method, "__func__", None) not in harmless and not ours:
                 return True
+    return alters_rows(trainer, module, base) or any(is_overridden(hook, module, base) for hook in _ROW_HOOKS)
+
+
+def alters_rows(trainer: Trainer, module: LightningModule, base: type[LightningModule]) -> bool:
+    """Whether the user's code can change a batch on its way to the learner."""
     datamodule = trainer.datamodule  # type: ignore[attr-defined]
-    if datamodule and any(is_overridden(hook, datamodule) for hook in _MODULE_HOOKS[-2:]):
+    if datamodule and any(is_overridden(hook, datamodule) for hook in _TRANSFER_HOOKS):
         return True
-    return any(is_overridden(hook, module, base) for hook in _MODULE_HOOKS)
+    return any(is_overridden(hook, module, base) for hook in ("training_step", *_TRANSFER_HOOKS))
 
 
-def rows_until_due(trainer: Trainer, batch_idx: int) -> int:
-    """How many rows this step may take, its own included."""
+def rows_until_due(trainer: Trainer, batch_idx: int, quiet_rows: int) -> int:
+    """How many rows this step may take, its own included. Within `quiet_rows` there is nothing new to log."""
     interval = trainer.log_every_n_steps or _LONGEST  # type: ignore[attr-defined]
-    limits = [_LONGEST, interval - batch_idx % interval, trainer.num_training_batches - batch_idx]
+    limits = [max(min(_LONGEST, interval - batch_idx % interval), quiet_rows), trainer.num_training_batches - batch_idx]
     if trainer.max_steps >= 0:
         limits.append(trainer.max_steps - trainer.global_step)
     if trainer.enable_validation and trainer.val_check_batch:

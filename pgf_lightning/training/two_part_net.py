@@ -184,7 +184,7 @@ class TwoPartNet(LightningModule):
         if self.input_scale.isnan().any():
             raise ValueError("the network has not been fitted yet")
         (center, std), (offset, scale) = self.input_scale, self.target_scale
-        units = Units(offset, scale, (1.0,) * len(scale), self.log_noise.detach().double().exp())
+        units = Units.of(offset, scale, torch.ones_like(scale))._replace(noise=self.log_noise.detach().double().exp())
         inputs = Scale(center, std, torch.zeros_like(center), True)
         return PBPPosterior(self._frozen_layers(), self.online_layers, inputs, units, self.classifies)
 

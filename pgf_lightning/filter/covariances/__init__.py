@@ -1,63 +1,9 @@
-"""The forms in which a belief holds its covariance. All but the full one approximate each lift."""
+"""The forms in which a belief holds its covariance. All but the full one drop a part of each update."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from pgf_lightning.filter.covariances.base import Covariance, Prior
+from pgf_lightning.filter.covariances.dense import Dense
+from pgf_lightning.filter.covariances.diagonal import Diagonal
+from pgf_lightning.filter.covariances.information import Information
+from pgf_lightning.filter.covariances.low_rank import LowRank
 
-import torch
-
-from pgf_lightning._utils.rows import as_tensor
-from pgf_lightning.filter.belief import Belief
-from pgf_lightning.filter.covariances.diagonal import DiagonalBelief
-from pgf_lightning.filter.covariances.full import FullBelief
-from pgf_lightning.filter.covariances.layer import LayerBelief
-from pgf_lightning.filter.covariances.low_rank import LowRankBelief
-
-CovarianceForm = Literal["full", "layer", "diagonal", "low_rank"]
-Prior = DiagonalBelief
-
-
-class Structure(NamedTuple):
-    """A choice of form, for one network."""
-
-    name: CovarianceForm
-    layer_sizes: Sequence[int]
-    rank: int
-
-    @property
-    def dense_sizes(self) -> Sequence[int]:
-        """Of the square blocks that are held in full."""
-        return {"full": [sum(self.layer_sizes)], "layer": self.layer_sizes}.get(self.name, [])
-
-    @property
-    def num_values(self) -> int:
-        """How many numbers one member's covariance takes."""
-        thin = sum(self.layer_sizes) * (2 * self.rank if self.name == "low_rank" else 1)
-        return sum(size**2 for size in self.dense_sizes) or thin
-
-    def start(self, prior: Prior) -> Belief:
-        if self.name == "layer":
-            return LayerBelief([FullBelief.from_diagonal(part) for part in prior.split(self.layer_sizes)])
-        if self.name == "low_rank":
-            return LowRankBelief.from_diagonal(prior, self.rank)
-        return FullBelief.from_diagonal(prior) if self.name == "full" else prior
-
-    def belief_from(self, mean: Any, covariance: Any, device: torch.device | str) -> Belief:
-        """From a user's mean (D,) or (M, D), and one variance, variances of that shape, or matrices (..., D, D)."""
-        mean, covariance = (as_tensor(part, "the belief").to(device, copy=True) for part in (mean, covariance))
-        size, is_matrix = sum(self.layer_sizes), covariance.ndim > mean.ndim
-        if mean.ndim not in (1, 2) or mean.shape[-1] != size or not mean.isfinite().all():
-            raise ValueError(f"the mean must be finite, and have shape ({size},) or (members, {size})")
-        if covariance.shape not in ((), mean.shape, (*mean.shape, size)):
-            raise ValueError(f"a covariance of shape {tuple(covariance.shape)} does not fit a mean {tuple(mean.shape)}")
-        mean = mean.reshape(-1, size)
-        if not is_matrix:
-            if not ((covariance > 0) & covariance.isfinite()).all():
-                raise ValueError("the variances must be positive and finite")
-            return self.start(Prior(mean, covariance.expand_as(mean).contiguous()))
-        covariance = covariance.reshape(-1, size, size)
-        symmetric = (covariance - covariance.mT).abs().max() <= 1e-6 * covariance.abs().max()  # Float32 may round.
-        if not symmetric or torch.linalg.cholesky_ex(covariance).info.any():
-            raise ValueError("the covariance must be symmetric and positive definite")
-        if self.name != "full":
-            raise ValueError(f'covariance="{self.name}" cannot hold a whole matrix. Pass a mean and variances')
-        return FullBelief.of(mean, (covariance + covariance.mT) / 2)
+__all__ = ["Covariance", "Dense", "Diagonal", "Information", "LowRank", "Prior"]
