@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 _COLUMNS_PER_THREAD = 500  # With fewer, a thread costs more than it saves.
-_PANEL_ROWS, _MOST_PANELS = 160, 12  # Thinner panels would save few operations, and multiply slowly.
+_PANEL_ROWS, _MOST_PANELS = 160, 6  # Thinner panels would save few operations, and multiply slowly.
+_PANEL_WORK = 100_000  # k D. With less, the mirroring costs more than it saves.
 _HUGE_VALUES = 2**21  # From here on, the allocator fetches fresh pages for each matrix.
 _JITTERS = (1e-13, 1e-11, 1e-9, 1e-7, 1e-5)
 
@@ -54,7 +55,7 @@ def plus_symmetric(matrix: Tensor, left: Tensor, right: Tensor, alpha: float = 1
     """
     size = matrix.shape[1]
     panels = min(size // _PANEL_ROWS, _MOST_PANELS)
-    if panels < 2 or not matrix.is_cpu:
+    if panels < 2 or left.shape[1] * size < _PANEL_WORK or not matrix.is_cpu:
         return matrix.baddbmm(left.mT, right, alpha=alpha, beta=beta)
     # NumPy asks for huge pages, which are four times as fast to fill for the first time.
     result = torch.from_numpy(np.empty(matrix.shape)) if matrix.numel() > _HUGE_VALUES else torch.empty_like(matrix)
@@ -76,7 +77,7 @@ def times_symmetric(rows: Tensor, matrix: Tensor) -> Tensor:
     members, count, size = rows.shape
     panels = min(torch.get_num_threads(), size // _COLUMNS_PER_THREAD)
     if members * count > 1 or panels < 2 or not rows.is_cpu:
-        return rows.bmm(matrix)
+        return rows.bmm(matrix.mT if count > 1 else matrix)  # MKL is a little faster on the transpose.
     step, overlap = divmod(size, panels)
     products = rows.expand(panels, 1, size).bmm(matrix[0].unfold(0, step + overlap, step))[:, 0]
     return torch.cat([products[:-1, :step].flatten(), products[-1]]).view(1, 1, size)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 _LARGEST = 1e100  # Squares of larger values would overflow in the filter.
+_FEW_VALUES = 32  # Python goes through these faster than torch starts a reduction.
 
 
 class Rows(NamedTuple):
@@ -28,7 +29,7 @@ class Rows(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
         """As a copy."""
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
+        return cls(torch.cat([part.x for part in parts]), torch.cat([part.y for part in parts]))
 
     def part(self, start: int, stop: int | None = None) -> "Rows":
         return (
@@ -66,6 +67,8 @@ def as_tensor(values: Any, name: str) -> Tensor:
             values = torch.from_numpy(np.array(array, None if array.dtype.kind == "c" else np.float64, order="C"))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
+    if values.dtype is torch.float64 and not values.requires_grad:
+        return values
     if values.is_complex():
         raise ValueError(f"{name} must hold real numbers, not complex ones")
     values = values.cpu() if values.is_mps else values  # Apple's GPUs have no float64.
@@ -82,7 +85,7 @@ def as_rows(x: Any, y: Any, x_shape: torch.Size | None = None, y_shape: torch.Si
     x, y = _as_rows(x, "x", x_shape), _as_rows(y, "y", y_shape)
     if y.ndim > 2:
         raise ValueError(f"y must have shape (n,) or (n, targets), not {tuple(y.shape)}")
-    if len(x) != len(y):
+    if x.shape[0] != y.shape[0]:
         raise ValueError(f"x has {len(x)} rows but y has {len(y)}")
     return Rows(x, y)
 
@@ -95,12 +98,19 @@ def refuse_values(values: Tensor, wrong: Tensor, name: str, rule: str) -> None:
         raise ValueError(f"{name} holds {values[row].flatten()[column].item():g} in {place}, but {rule}")
 
 
+def is_within(values: Tensor, limit: float) -> bool:
+    """Whether all lie within ±limit, and none is NaN."""
+    if values.numel() <= _FEW_VALUES:
+        return all(-limit <= value <= limit for value in values.flatten().tolist())
+    return torch.linalg.vector_norm(values, torch.inf).item() <= limit
+
+
 def _as_rows(values: Any, name: str, shape: torch.Size | None) -> Tensor:
     given = as_tensor(values, name)
     rows = given.unsqueeze(1) if given.ndim == 1 else given
     if rows.ndim == 0 or 0 in rows.shape[1:] or (shape is not None and rows.shape[1:] != shape):
         expected = ", ".join(map(str, shape or ["columns"]))
         raise ValueError(f"{name} must have shape (n, {expected}) for n rows, not {tuple(given.shape)}")
-    if len(rows) and not torch.linalg.vector_norm(rows, torch.inf).item() <= _LARGEST:
+    if not is_within(rows, _LARGEST):
         refuse_values(rows, ~(rows.abs() <= _LARGEST), name, f"values must be finite and within ±{_LARGEST:g}")
     return rows

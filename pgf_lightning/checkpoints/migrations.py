@@ -18,7 +18,6 @@ from pgf_lightning.checkpoints.schema import FORMAT, HEADER, to_json
 _RENAMED_IN_2 = {
     r"^(belief|fit\.base)\.(full|layer|diagonal|low_rank)\.": r"\1.",
     r"\.ceiling$": ".diagonal",
-    r"\.recent$": ".pending_gains",
     r"\.spread$": ".std",
     r"\.settling$": ".warmup_left",
     r"\.remote_run$": ".outlying_run",
@@ -48,6 +47,8 @@ def migrate(tensors: Mapping[str, Tensor], settings: Mapping[str, Any], classifi
         migrated[name] = tensor
     for prefix in ("belief.", "fit.base."):
         _fold_blocks_of_1(migrated, prefix)
+        if (recent := migrated.pop(f"{prefix}recent", None)) is not None:
+            migrated[f"{prefix}factor"] = torch.cat([migrated[f"{prefix}factor"], recent], 1)
     if not migrated["log_noise"].numel():
         migrated["log_noise"] = migrated["log_noise"].reshape(len(migrated["prior.mean"]), 0, 2)
     counts = ("fit.first_row", "fit.size", "fit.absorbed", "fit.rows_id", "fit.order_id")

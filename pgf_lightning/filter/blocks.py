@@ -35,7 +35,7 @@ def absorb(
         whole = Rows.join([state.block.rows, rows]) if state.block else rows
         if count - done < room:
             state, new = update(_setup(config, start, units, replay), state, *rows)
-            state = state._replace(block=OpenBlock(start, whole if held else Rows.join([rows])))
+            state = FilterState(*state[:-1], OpenBlock(start, whole if held else Rows.join([rows])))
         else:
             state, new = _complete(config, start, whole, units, replay)
             new = _without_first(new, held)

@@ -4,7 +4,6 @@ Both methods stop before the first row that is surprising, or whose numbers are 
 looked at by itself. Once that has been `checked`, they take it as it is.
 """
 
-import math
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -22,7 +21,7 @@ from pgf_lightning.filter.projection import Projection, whiten
 from pgf_lightning.filter.state import FilterState, join_forecasts
 from pgf_lightning.filter.subspaces import OutputSpace
 from pgf_lightning.likelihoods import LocationLikelihood, Summary, Units
-from pgf_lightning.linalg import block_diagonal, diagonal
+from pgf_lightning.linalg import diagonal
 
 
 class Terms(NamedTuple):
@@ -53,18 +52,20 @@ def in_closed_form(
 
     With S = J C Jᵀ + R = L Lᵀ, the i-th entry of L⁻¹ (y − ŷ) is row i's innovation, given the rows before it.
     """
-    center, total, cross_covariance, apply = projection
+    center, covariance, cross_covariance, apply = projection
     (rows, outputs), (members, size, _) = y.shape, center.shape
     noise = (state.noise.median * units.target_variance).unsqueeze(1)
     if min(terms.powers) < 1:
         noise = noise / noise.new_tensor(terms.powers).view(-1, 1, 1)
-    diagonal(total).view(members, rows, outputs).add_(noise)
     targets = units.standardize(y)
-    root, whitened = whiten(total, torch.cat([cross_covariance, targets.view(-1, 1) - center], 2), terms.checked)
-    gain, innovations = whitened.split_with_sizes([cross_covariance.shape[2], 1], 2)
+    if size == 1:  # A row with one target needs no reshaping.
+        root, gain, innovations = whiten(covariance + noise, cross_covariance, targets - center, singular=terms.checked)
+    else:
+        total, errors = covariance + noise.repeat(1, rows, 1).flatten(1).diag_embed(), targets.view(-1, 1) - center
+        root, gain, innovations = whiten(total, cross_covariance, errors, singular=terms.checked)
 
     if rows == 1:
-        forecast = center.mT, diagonal(total).unsqueeze(1).sub_(noise)
+        forecast = (center, covariance) if size == 1 else (center.mT, diagonal(covariance).unsqueeze(1))
     else:
         own = root.unflatten(2, y.shape).unflatten(1, y.shape).diagonal(0, 1, 3).movedim(3, 1)  # Each row's part of L.
         residuals = (own * innovations.reshape(members, rows, 1, outputs)).sum(3)
@@ -76,14 +77,14 @@ def in_closed_form(
         size, forecast = count * outputs, (forecast[0][:, :count], forecast[1][:, :count])
         root, gain, innovations = root[:, :size, :size], gain[:, :size], innovations[:, :size]
     if not (terms.tunes and state.tuning):
-        return Conditioning(gain, innovations.mT, None, count, forecast)
+        return Conditioning(gain, innovations, None, count, forecast)
 
     # The trace moves as a mean would whose targets were the parts of the innovations that are left afterwards.
     deviations = diagonal(root)[..., None]
     left = noise.repeat(1, count, 1).view(members, size, 1) / deviations.square()
     errors = deviations * left * innovations - apply(state.tuning.trace[..., None])[:, :size]
     lag = left * innovations - torch.linalg.solve_triangular(root, errors, upper=False)
-    return Conditioning(gain, innovations.mT, None, count, forecast, (), Sensitivity(lag, 1 - left))
+    return Conditioning(gain, innovations, None, count, forecast, (), Sensitivity(lag, 1 - left))
 
 
 def by_progression(
@@ -97,15 +98,16 @@ def by_progression(
     if rows > 1 or lags:  # For each row, its covariance with the weights and with the other rows, and its lag.
         table = torch.cat([table, covariance, *lags], 2)
     for row in range(rows):
+        own, first, inputs, target = center, table, x, y
         if rows > 1:
-            covariance = table[:, :size, weights + row * size :][..., :size]
-        own, target = center[:, :size], y[row : row + 1]
-        root, gain = whiten(covariance, table[:, :size], terms.checked)
-        draws = _draws(config, own, root.nan_to_num_(0.0, 0.0, 0.0), x[row : row + 1], state.updates + row)
+            own, first, inputs, target = center[:, :size], table[:, :size], x[row : row + 1], y[row : row + 1]
+            covariance = first.narrow(2, weights + row * size, size)
+        root, gain = whiten(covariance, first, singular=terms.checked)
+        draws = _draws(config, own, root.nan_to_num_(0.0, 0.0, 0.0), inputs, state.updates + row)
         forecast = _forecast(config, own, covariance, samples := draws.first())
-        alarm = None if terms.checked else own.add(gain[..., :1]).sum(1).mul_(0)  # NaN, unless both are sound.
+        alarm = None if terms.checked else own.mT.bmm(gain.narrow(2, 0, 1)).mul_(0)  # NaN, unless both are sound.
         if alarm is not None and terms.watches:
-            alarm += _surprise(config, state, forecast, target, units) / PREDICTIVE_SDS
+            alarm.add_(_surprise(config, state, forecast, target, units), alpha=1 / PREDICTIVE_SDS)
         log_likelihood = partial(config.likelihood.log_prob, y=target, units=noisy)
         rule, limit = config.step_rule, config.max_steps_per_row
         if not (result := progress(samples, draws, log_likelihood, config.samples, rule, limit, terms.powers, alarm)):
@@ -115,15 +117,15 @@ def by_progression(
         if row + 1 < rows:
             later, moves = gain[..., weights + (row + 1) * size : weights + rows * size].mT, change.bmm(gain)
             if lags:
-                moves[..., -1:] += shift.mT + change @ shift.mT
-            center, table = center[:, size:].baddbmm(later, shift.mT), table[:, size:].baddbmm_(later, moves)
+                moves[..., -1:] += shift + change @ shift
+            center, table = center[:, size:].baddbmm(later, shift), table[:, size:].baddbmm_(later, moves)
     if not results:
         return None
-    gains, shifts, changes, each, progresses = zip(*results, strict=True)
-    gain, shift = (torch.cat(gains, 1), torch.cat(shifts, 2)) if rows > 1 else (gains[0], shifts[0])
-    lifted = gain[..., :weights], shift, block_diagonal(list(changes))
+    *lifts, each, progresses = zip(*results, strict=True)
+    gain, shift, change = (parts[0] if len(parts) == 1 else torch.cat(parts, 1) for parts in lifts)
     sensitivity = Sensitivity(gain[..., -1:], 1.0) if lags else None
-    return Conditioning(*lifted, len(results), join_forecasts(each), sum(progresses, ()), sensitivity)
+    gain = gain.narrow(2, 0, weights).contiguous() if gain.shape[2] > weights else gain
+    return Conditioning(gain, shift, change, len(results), join_forecasts(each), sum(progresses, ()), sensitivity)
 
 
 def first_forecast(config: Filter, state: FilterState, projection: Projection, x: Tensor) -> Summary:
@@ -131,7 +133,7 @@ def first_forecast(config: Filter, state: FilterState, projection: Projection, x
     center, covariance, _, _ = projection
     if isinstance(config.subspace, OutputSpace):
         return _forecast(config, center, covariance, None)
-    root, _ = whiten(covariance, center, singular=True)
+    (root,) = whiten(covariance, singular=True)
     return _forecast(config, center, covariance, _draws(config, center, root, x, state.updates).first())
 
 
@@ -140,10 +142,10 @@ def _forecast(config: Filter, center: Tensor, covariance: Tensor, samples: Sampl
         assert samples is not None
         summary = config.likelihood.summarize(SampledOutputs(samples.outputs.transpose(0, 1)))
     elif isinstance(config.likelihood, LocationLikelihood):
-        summary = config.likelihood.summarize(GaussianOutputs(center[..., 0], covariance))
+        summary = config.likelihood.summarize(GaussianOutputs(center.squeeze(2), covariance))
     else:
-        return GaussianOutputs(center.mT, covariance[:, None])
-    return tuple(part[:, None] for part in summary)
+        return GaussianOutputs(center.mT, covariance.unsqueeze(1))
+    return tuple(part.unsqueeze(1) for part in summary)
 
 
 def _draws(config: Filter, center: Tensor, root: Tensor, x: Tensor, updates: int) -> Draws:
@@ -151,8 +153,9 @@ def _draws(config: Filter, center: Tensor, root: Tensor, x: Tensor, updates: int
 
 
 def _surprise(config: Filter, state: FilterState, forecast: Summary, y: Tensor, units: Units) -> Tensor:
-    """For each member and row, (M, n)."""
-    return Innovation.of(forecast, y, units).surprise(state.noise.median[:, None], config.learns_noise).amax(2)
+    """For each member and row, (M, n, 1)."""
+    surprise = Innovation.of(forecast, y, units).surprise(state.noise.median.unsqueeze(1), config.learns_noise)
+    return surprise if y.shape[1] == 1 else surprise.amax(2, keepdim=True)
 
 
 def _calm_rows(
@@ -160,9 +163,7 @@ def _calm_rows(
 ) -> int:
     """How many come before the first that needs a closer look. This is a block's one wait for a GPU."""
     if terms.watches and not config.learns_noise:
-        innovations = (
-            _surprise(config, state, forecast, y, units).repeat_interleave(y.shape[1], 1) + 0 * innovations[..., 0]
-        )
-    sizes = torch.linalg.vector_norm(innovations, math.inf, 0).flatten().tolist()
+        innovations = _surprise(config, state, forecast, y, units).repeat_interleave(y.shape[1], 1) + 0 * innovations
+    sizes = (innovations if innovations.shape[0] == 1 else innovations.abs().amax(0)).flatten().tolist()
     limit = PREDICTIVE_SDS if terms.watches else sys.float_info.max
-    return next((index for index, size in enumerate(sizes) if not size <= limit), len(sizes)) // y.shape[1]
+    return next((index for index, size in enumerate(sizes) if not abs(size) <= limit), len(sizes)) // y.shape[1]

@@ -21,7 +21,8 @@ from pgf_lightning.likelihoods import Gaussian, Likelihood, LocationLikelihood
 MAX_SAMPLED_DIMENSION = 2_000
 MAX_SAMPLES = 100_000
 _BLOCK_ROWS, _DRIFTING_BLOCK_ROWS = 64, 16  # Longer blocks fit worse, and are no faster.
-_BLOCK_OUTPUTS = 160  # Beyond it, the work within a block outgrows what it saves.
+_BLOCK_OUTPUTS, _THIN_BLOCK_OUTPUTS = 320, 16  # Beyond these, the work within a block outgrows what it saves.
+_LONG_DIAGONAL = 4_000  # From here on, a block that arrives row by row costs twice as much as single rows.
 _CACHED_VALUES = 1_000_000  # A covariance this small costs little beside a progression.
 
 
@@ -94,7 +95,9 @@ class Filter:
         structure = self.structure
         if not self.is_linearised or not (self.has_closed_form or structure.num_values > _CACHED_VALUES):
             return 1
-        outputs = _BLOCK_OUTPUTS if structure.dense_sizes else 16
+        if structure.name == "diagonal" and structure.num_values > _LONG_DIAGONAL:
+            return 1
+        outputs = _BLOCK_OUTPUTS if structure.dense_sizes else _THIN_BLOCK_OUTPUTS
         rows = _DRIFTING_BLOCK_ROWS if self.drifts else _BLOCK_ROWS
         rows = min(rows, self.forgetting_interval) if self.forgetting else rows
         return max(min(rows, outputs // self.subspace.dimension), 1)

@@ -20,16 +20,22 @@ _SHIFT_SHARE = 0.25
 
 class Drift(NamedTuple):
     prior: Prior
-    log_decay: Tensor  # log a, (M, D).
+    loss: Tensor  # 1 − a², (M, D).
 
     @classmethod
     def of(cls, prior: Prior, process_noise: Tensor | float) -> "Drift":
-        return cls(prior, (process_noise / prior.variance).clamp_(max=_MOST_LOST).neg_().log1p_().div_(2))
+        loss = (process_noise / prior.variance).clamp_(max=_MOST_LOST)
+        return cls(prior, loss)
+
+    @property
+    def log_decay(self) -> Tensor:
+        """log a"""
+        return (-self.loss).log1p_().div_(2)
 
     def predict(self, belief: Belief, rows: int) -> Belief:
         """Let the time of `rows` rows pass."""
-        logs = rows * self.log_decay
-        decay, added = logs.exp(), logs.mul_(2).expm1_().mul_(self.prior.variance).neg_()
+        loss = self.loss if rows == 1 else self.log_decay.mul_(2 * rows).expm1_().neg_()
+        decay, added = (1 - loss).sqrt_(), loss * self.prior.variance
         return belief.rescaled(decay, added)._replace(mean=self.prior.mean.lerp(belief.mean, decay))
 
     def project(self, belief: Belief, center: Tensor, jacobian: Tensor, rows: int) -> Projection:

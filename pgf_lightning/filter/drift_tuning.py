@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pgf_lightning.filter.covariances.base import changed
 from pgf_lightning.filter.drift import Drift
 from pgf_lightning.linalg import diagonal
 
@@ -45,13 +46,14 @@ class DriftTuning(NamedTuple):
         self, gain: Tensor, shift: Tensor, change: Tensor | None, found: Sensitivity, rows: int
     ) -> "DriftTuning":
         """Take note of `rows` rows, given what `Belief.lift` gets for them."""
-        (lag, share), shift = found, shift.mT
-        change = torch.full_like(shift[..., 0], -1).diag_embed() if change is None else change
-        pulled, narrowed = change @ lag, change * share
-        slope = shift * lag + _VARIANCE_WEIGHT / 2 * (share * shift.square() + diagonal(narrowed)[..., None])
+        lag, share = found
+        change = torch.full_like(shift, -1) if change is None else change
+        pulled, narrowed = changed(change, lag), change * share
+        own = diagonal(narrowed.unflatten(1, (-1, change.shape[2]))).reshape(shift.shape)
+        slope = shift * lag + _VARIANCE_WEIGHT / 2 * (share * shift.square() + own)
         information = _VARIANCE_WEIGHT**2 / 2 * narrowed.square().sum(2, keepdim=True) - lag * pulled
         evidence = torch.cat([slope, information], 2).unflatten(1, (rows, -1)).sum(2)
-        trace = self.trace + ((shift + narrowed @ shift + pulled).mT @ gain)[:, 0]
+        trace = self.trace + ((shift + changed(narrowed, shift) + pulled).mT @ gain)[:, 0]
         return self._replace(
             trace=trace, evidence=evidence if self.evidence is None else torch.cat([self.evidence, evidence], 1)
         )

@@ -16,7 +16,7 @@ INITIAL_MEAN = -3.0
 _FLOOR = -18.0  # Below it, a repeated row makes the belief singular.
 _PROCESS_NOISE = 0.003  # Added to the variance of s for each row, so that the large early residuals are forgotten.
 _FADING_ROWS = 300  # From here on it fades.
-_DRIFT = 0.001  # Its lasting amount under drift. A quicker noise would explain away the changes that the weights must follow.
+_DRIFT = 0.001  # Its lasting amount under drift. A quicker noise would explain away what the weights must follow.
 _MOST_SDS = 20.0  # A residual beyond this many standard deviations of the noise refutes it.
 _NODES = 21
 

@@ -39,7 +39,7 @@ class Predictor:
 
         def summarize(rows: Tensor) -> list[Tensor]:
             parts = self.likelihood.summarize(self._outputs(rows))
-            return [part.unflatten(0, (self.members, len(rows))) for part in parts]
+            return [part.view(self.members, rows.shape[0], *part.shape[1:]) for part in parts]
 
         summary = tuple(part.flatten(0, 1) for part in self.in_chunks(summarize, x))
         noise = self.noise.expand(-1, len(x), -1).flatten(0, 1)

@@ -57,11 +57,12 @@ class Draws:
         updates: int,
     ) -> None:
         self.outputs, self.center, self.root = partial(points.outputs, evaluate), center, root
+        self.points = points
         self.turn = seed * 211 + updates  # Primes here and below keep seeds, rows and steps apart.
 
     def first(self) -> Samples:
-        factor = reorient(torch.ones_like(self.center[..., 0]).diag_embed(), self.turn)
-        return Samples(torch.zeros_like(self.center), factor, self.outputs(self.center, reorient(self.root, self.turn)))
+        shift, identity = self.points.origin(self.center.shape[0])
+        return Samples(shift, reorient(identity, self.turn), self.outputs(self.center, reorient(self.root, self.turn)))
 
     def __call__(self, shift: Tensor, factor: Tensor) -> Samples:
         self.turn += 389
@@ -84,15 +85,15 @@ def progress(
     Starts from `samples`, and `draw(shift, factor)` gives the next ones. A member that is done takes steps of
     size 0, which change nothing. Returns the posterior of u as N(shift, I + change), and the diagnostics.
 
-    Each step waits for a GPU once. The first also reads `alarm` (M, 1), and gives None unless that is at most 1.
+    Each step waits for a GPU once. The first also reads `alarm` (M, 1, 1), and gives None unless that is at most 1.
     """
-    remaining, history = powers, []
+    remaining, history, few = powers, [], (samples.shift.shape[1] + 1) ** -0.5
     while True:
         values = log_likelihood(samples.outputs)
         step_sizes = _step_sizes(rule, values, remaining)
         weights = (step_sizes * values).nan_to_num_(0.0).softmax(1)
-        concentration = weights.square().sum(1, keepdim=True)
-        numbers = [step_sizes, concentration, values.amax(1, keepdim=True), *([] if alarm is None else [alarm])]
+        norm = torch.linalg.vector_norm(weights, 2, 1, keepdim=True)
+        numbers = [step_sizes, norm, values.amax(1, keepdim=True), *([] if alarm is None else [alarm.squeeze(2)])]
         history.append(torch.cat(numbers, 1).tolist())
         if alarm is not None and not all(member[3] <= 1 for member in history[0]):
             return None
@@ -100,9 +101,9 @@ def progress(
 
         mean, covariance = points.moments(weights)
         shift = samples.shift.baddbmm(samples.factor, mean)
-        if any(member[1] > 1 / (mean.shape[1] + 1) for member in history[-1]):
+        if any(member[1] > few for member in history[-1]):
             # Where few samples carry weight, shrink no further than an adaptive step can.
-            diagonal(covariance).add_(concentration > 1 / (mean.shape[1] + 1), alpha=1 / points.size)
+            diagonal(covariance).add_(norm > few, alpha=1 / points.size)
         if not any(remaining) or len(history) == max_steps:
             break
         root, failed = torch.linalg.cholesky_ex(covariance)
@@ -111,10 +112,12 @@ def progress(
     change = samples.factor.bmm(covariance).bmm(samples.factor.mT)
     diagonal(change).sub_(1)
     steps = (
-        Progress(tuple(step[0] for step in own if step[0]), 1 / (points.size * max(step[1] for step in own)), left > 0)
+        Progress(
+            tuple(step[0] for step in own if step[0]), 1 / (points.size * max(step[1] for step in own) ** 2), left > 0
+        )
         for own, left in zip(zip(*history, strict=True), remaining, strict=True)
     )
-    return shift.mT, change, tuple(steps)
+    return shift, change, tuple(steps)
 
 
 def adaptive_step(log_likelihood: Tensor, remaining: Sequence[float]) -> Tensor:
@@ -130,17 +133,20 @@ def fixed_step(size: float) -> StepRule:
 
 def _step_sizes(rule: StepRule, log_likelihood: Tensor, remaining: Sequence[float]) -> Tensor:
     """(M, 1)"""
-    left, sizes = log_likelihood.new_tensor(remaining), rule(log_likelihood, remaining)
-    sizes = sizes.to(left) if isinstance(sizes, Tensor) else torch.full_like(left, sizes)
-    # Rounding must not leave a last, tiny step.
-    return left.where(left < sizes * (1 + 1e-9), sizes).where(left > 0, 0)[:, None]
+    sizes = rule(log_likelihood, remaining)
+    if not isinstance(sizes, Tensor) or sizes.shape != log_likelihood.shape[:1]:
+        sizes = torch.zeros_like(log_likelihood[:, 0]).add_(sizes)
+    if min(remaining) == max(remaining):
+        return sizes.double().clamp(max=remaining[0]).unsqueeze(1)
+    left = log_likelihood.new_tensor(remaining)
+    return left.minimum(sizes).where(left > 0, 0).unsqueeze(1)
 
 
-def _left(left: float, size: float, concentration: float, highest: float, alarm: float = 0.0) -> float:
+def _left(left: float, size: float, norm: float, highest: float, alarm: float = 0.0) -> float:
     """The power that remains after a step."""
     if left and not math.isfinite(highest):
         cause = "zero for every sample" if highest < 0 else "NaN or infinite for some samples"
         raise ValueError(f"the likelihood is {cause}")
     if left and not size > 0:
         raise ValueError(f"the step-size rule must return a positive size, not {size}")
-    return left - size
+    return left - size if left > size * (1 + 1e-9) else 0.0  # Rounding must not leave a last, tiny step.

@@ -75,7 +75,7 @@ def _by_progression(
     members, size, count = len(jacobian), config.subspace.dimension, rows.size
     root, whitened = whiten(forecast.covariance, jacobian.view(members * count, size, -1), singular=True)
     evaluate = partial(config.subspace.evaluate, x=rows.x)
-    draws = Draws(config.samples, evaluate, forecast.mean[..., None], root, config.seed, state.updates)
+    draws = Draws(config.samples, evaluate, forecast.mean.unsqueeze(2), root, config.seed, state.updates)
     units = units._replace(noise=units.noise.expand(members, count, -1).flatten(0, 1)[:, None])
     log_likelihood = partial(config.likelihood.log_prob, y=rows.y.repeat(members, 1), units=units)
     rule, limit = config.step_rule, config.max_steps_per_row
@@ -87,5 +87,5 @@ def _by_progression(
     precisions = values.clamp_(max=0).add_(1).clamp_(min=1e-12).reciprocal_()
     steps = tuple(each for row in range(count) for each in steps[row::count])
     whitened = (vectors.mT @ whitened).view_as(jacobian)
-    gradient = (shift.bmm(vectors)[:, 0] * precisions).view(members, 1, -1).bmm(whitened)[:, 0]
+    gradient = (shift.mT.bmm(vectors)[:, 0] * precisions).view(members, 1, -1).bmm(whitened)[:, 0]
     return Sites(whitened.mul_(precisions.sub_(1).sqrt_().view(members, -1, 1)), gradient, None, steps)

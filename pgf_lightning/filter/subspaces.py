@@ -6,7 +6,7 @@ Each also predicts, in the way that matches how it trains.
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Self
 
 import torch
@@ -19,6 +19,8 @@ from pgf_lightning.filter.drift import Drift
 from pgf_lightning.filter.projection import Projection
 from pgf_lightning.linalg import random_samples
 from pgf_lightning.networks import MLP, Network
+
+_MANY_OUTPUTS = 4  # From here on, it pays to use the structure of an MLP's Jacobian.
 
 OutputsOf = Callable[[Tensor], Outputs]
 """Maps inputs (n, ...) to the belief about their outputs, as M n rows: the first member's, then the second's."""
@@ -128,7 +130,7 @@ class OutputSpace(Subspace):
         center, jacobian = self._linearize(belief.mean, x, point)
         if drift and len(x) > 1:
             return drift.project(belief, center, jacobian, len(x))
-        cross_covariance = belief.times(jacobian)
+        cross_covariance = self._times(belief, jacobian, x, point)
         return Projection(center, cross_covariance.bmm(jacobian.mT), cross_covariance, jacobian.bmm)
 
     def around(self, point: Tensor) -> Self:
@@ -152,7 +154,7 @@ class OutputSpace(Subspace):
         def predict(x: Tensor) -> GaussianOutputs:
             outputs, jacobian = self._linearize(belief.mean, x, self._point)
             shape = len(outputs) * len(x), self.dimension, self.network.num_weights
-            cross_covariance, jacobian = belief.times(jacobian).view(shape), jacobian.view(shape)
+            cross_covariance, jacobian = self._times(belief, jacobian, x, self._point).view(shape), jacobian.view(shape)
             return GaussianOutputs(outputs.view(shape[:2]), cross_covariance @ jacobian.mT)
 
         return predict
@@ -160,6 +162,11 @@ class OutputSpace(Subspace):
     def joint(self, belief: Belief, x: Tensor) -> tuple[Tensor, Tensor]:
         center, covariance, _, _ = self.project(belief, x, belief.mean if self._point is None else self._point)
         return center[..., 0], covariance
+
+    def _times(self, belief: Belief, jacobian: Tensor, x: Tensor, point: Tensor | None) -> Tensor:
+        if self.dimension < _MANY_OUTPUTS or not isinstance(self.network, MLP):
+            return belief.times(jacobian)
+        return belief.times(jacobian, partial(self.network.jacobian_times, belief.mean if point is None else point, x))
 
     def _linearize(self, mean: Tensor, x: Tensor, point: Tensor | None) -> tuple[Tensor, Tensor]:
         """The outputs (M, n K, 1) at the mean, and their Jacobian."""

@@ -69,7 +69,7 @@ def _absorb(
     gain, shift, change, size, forecast, steps, sensitivity = result
     belief = state.belief.lift(gain, shift, change)
     belief = drift.predict(belief, size) if drift else belief
-    runs = torch.zeros_like(state.surprise_runs)
+    runs = torch.zeros_like(state.surprise_runs) if config.gates else state.surprise_runs
     tuning = (
         state.tuning.observe(gain, shift, change, sensitivity, size) if state.tuning and sensitivity else state.tuning
     )

@@ -32,7 +32,7 @@ class Units(NamedTuple):
 
     def with_noise(self, shares: Tensor) -> "Units":
         """Take each member's variances (M, T), as shares of the targets' variance. The noise becomes (M, 1, T)."""
-        return self._replace(noise=(shares * self.target_variance).unsqueeze(1)) if shares.shape[1] else self
+        return Units(*self[:4], (shares * self.target_variance).unsqueeze(1)) if shares.shape[1] else self
 
 
 class Likelihood:

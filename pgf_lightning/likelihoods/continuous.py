@@ -16,7 +16,7 @@ class Gaussian(LocationLikelihood):
     """Gaussian noise with one variance for each target."""
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
-        return (outputs - units.standardize(y[:, None])).square_().div_(-2 * units.noise).sum(2)
+        return (outputs - units.standardize(y.unsqueeze(1))).square_().div_(-2 * units.noise).sum(2)
 
     def predictive(self, summary: Summary, units: Units) -> GaussianPrediction:
         return GaussianPrediction(*self.raw_moments(summary, units), units.scale.square() * units.noise)
@@ -37,13 +37,13 @@ class StudentT(LocationLikelihood):
             raise ValueError(f"df must be a finite number above 2, not {self.df}")
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
-        ratios = (outputs - units.standardize(y[:, None])).square_() / (self.df * units.noise)
+        ratios = (outputs - units.standardize(y.unsqueeze(1))).square_() / (self.df * units.noise)
         return -0.5 * (self.df + 1) * ratios.log1p_().sum(2)
 
     def log_evidence(self, residual: Tensor, output_variance: Tensor, noise_variance: Tensor) -> Tensor:
         # The sum of a Gaussian and a t has no closed form. This t has its variance and its tails.
         variance = output_variance * (self.df - 2) / self.df + noise_variance
-        return -0.5 * (variance.log() + (self.df + 1) * torch.log1p(residual**2 / (self.df * variance)))
+        return -0.5 * (variance.log() + (self.df + 1) * torch.log1p(residual.square() / (self.df * variance)))
 
     def predictive(self, summary: Summary, units: Units) -> StudentTPrediction:
         return StudentTPrediction(*self.raw_moments(summary, units), units.scale.square() * units.noise, self.df)
@@ -58,7 +58,7 @@ class Heteroscedastic(LocationLikelihood):
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
         means, logs = outputs.chunk(2, dim=2)
-        return -0.5 * (logs + (means - units.standardize(y[:, None])).square() * (-logs).exp() / units.noise).sum(2)
+        return -0.5 * (logs + (means - units.standardize(y.unsqueeze(1))).square() * (-logs).exp() / units.noise).sum(2)
 
     def latent(self, units: Units) -> tuple[Tensor, Tensor]:
         level = (units.scale.square() * units.noise).log()

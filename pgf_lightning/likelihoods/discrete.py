@@ -24,7 +24,7 @@ class Bernoulli(Likelihood):
         refuse_values(y, (y != 0) & (y != 1), "y", "a Bernoulli likelihood needs labels 0 and 1")
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
-        return functional.logsigmoid(outputs * (2 * y[:, None] - 1)).sum(2)
+        return functional.logsigmoid(outputs * (2 * y.unsqueeze(1) - 1)).sum(2)
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
         return outputs.sigmoid()
@@ -67,7 +67,7 @@ class Categorical(Likelihood):
             refuse_values(y, y >= classes, "y", rule)
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
-        return outputs.log_softmax(2).take_along_dim(y[:, None].long(), 2)[..., 0]
+        return outputs.log_softmax(2).take_along_dim(y.unsqueeze(1).long(), 2)[..., 0]
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
         return outputs.softmax(-1)
@@ -91,7 +91,7 @@ class Poisson(Likelihood):
         return torch.zeros_like(center), torch.where(center > 0, center, 1.0)
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
-        return (y[:, None] * outputs - self.mean(outputs, units)).sum(2)
+        return (y.unsqueeze(1) * outputs - self.mean(outputs, units)).sum(2)
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
         return units.scale * outputs.clamp(max=_MAX_LOG_RATE).exp()

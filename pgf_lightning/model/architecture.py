@@ -10,13 +10,14 @@ from torch import Tensor
 
 from pgf_lightning.filter import ActivationSpace, OutputSpace, WeightSpace
 from pgf_lightning.filter.config import default_num_samples
-from pgf_lightning.filter.structure import CovarianceForm
+from pgf_lightning.filter.structure import CovarianceForm, Structure
 from pgf_lightning.filter.subspaces import Subspace
 from pgf_lightning.model.settings import Settings, SubspaceName
 from pgf_lightning.networks import MLP, ActivationName, ModuleNetwork, Network
 
 _COMFORTABLE_WEIGHTS = 3_000  # The default layer narrows to stay near this. A row's cost grows with its square.
-_AFFORDABLE_WEIGHTS = 8_000  # `auto` keeps the full covariance up to here: half a gigabyte.
+_AFFORDABLE_WEIGHTS = 8_000  # `auto` keeps dense blocks up to here: half a gigabyte.
+_AFFORDABLE_WORK = 10**8  # And up to this many outputs times covariances: about 5 ms for a row on two cores.
 _AFFORDABLE_DIMENSION = 256  # `auto` samples activations up to here. The cost grows with its cube.
 
 # The gains of the fan-in prior's hidden means, output means and variances, by (linearised, classifies).
@@ -95,5 +96,12 @@ def _resolve_mlp(settings: Settings, example: Tensor, num_outputs: int, classifi
 def _covariance(settings: Settings, network: Network) -> CovarianceForm:
     if settings.covariance != "auto":
         return settings.covariance
-    too_large = network.num_weights > _AFFORDABLE_WEIGHTS and settings.subspace in ("auto", "outputs")
-    return "low_rank" if too_large else "full"
+    if settings.subspace not in ("auto", "outputs"):
+        return "full"
+    dense: tuple[CovarianceForm, ...] = ("full", "layer")
+    for form in dense:
+        values = Structure(form, network.layer_sizes, settings.rank).num_values
+        if network.num_weights <= _AFFORDABLE_WEIGHTS and network.num_outputs * values <= _AFFORDABLE_WORK:
+            return form
+    # A row brings one direction for each output. Where two rows overflow the rank, it is no better than a diagonal.
+    return "low_rank" if 2 * network.num_outputs <= max(settings.rank, 2) else "diagonal"

@@ -15,6 +15,8 @@ from pgf_lightning.filter import StepInfo
 from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.blocks import learn_noise
 from pgf_lightning.filter.covariances import Information, Prior
+from pgf_lightning.filter.gate import Innovation
+from pgf_lightning.filter.progression import Progress
 from pgf_lightning.filter.sites import Sites, chunk_rows, sites
 from pgf_lightning.filter.update import Replay
 from pgf_lightning.linalg import diagonal, plus_symmetric
@@ -33,11 +35,12 @@ def absorb(
     mean, held, prior = after.belief.mean, Information.of(after.belief.held), after.prior
     share = replay.power * rows.size / replay.rows
 
-    precision, gradient, kept, innovations, steps = held.precision, torch.zeros_like(mean), 1 - share, [], []
+    precision, gradient, kept = held.precision, torch.zeros_like(mean), 1 - share
+    innovations, steps = list[Innovation](), list[Progress]()
     for each in _sites(assembly, state, [rows], config.learns_noise):
         precision, kept = plus_symmetric(precision, each.root, each.root, replay.power, kept), 1.0
         gradient.add_(each.gradient, alpha=replay.power)
-        innovations += [each.innovation] * config.learns_noise
+        innovations += [each.innovation] if each.innovation and config.learns_noise else []
         steps += each.progress
     precision = precision * kept if precision is held.precision else precision  # Every row was set aside.
     if base:

@@ -61,7 +61,8 @@ class Learner:
         return value.log().mean().exp().item() if isinstance(value, Tensor) else value
 
     def to(self, device: torch.device) -> "Learner":
-        self.device = torch.device("cpu") if device.type == "mps" else device  # Apple's GPUs have no float64.
+        if device != self.device:
+            self.device = torch.device("cpu") if device.type == "mps" else device  # Apple's GPUs have no float64.
         if self.state and self.state.inputs.center.device != self.device:
             self.state = tree_map_only(Tensor, lambda tensor: tensor.to(self.device), self.state)
         return self
@@ -69,9 +70,9 @@ class Learner:
     def checked(self, x: Any, y: Any) -> Rows:
         """Rows that fit this model, on its device."""
         state = self.state
-        x, y = as_rows(x, y, *((state.inputs.center.shape, state.targets.center.shape) if state else ()))
-        self.likelihood.check(y, self._final_outputs(state))
-        return Rows(x.to(self.device), y.to(self.device))
+        rows = as_rows(x, y, *((state.inputs.center.shape, state.targets.center.shape) if state else ()))
+        self.likelihood.check(rows.y, self._final_outputs(state))
+        return rows if rows.x.device == rows.y.device == self.device else Rows(*(part.to(self.device) for part in rows))
 
     @torch.inference_mode()
     def prepare(self, rows: Rows) -> None:
@@ -84,7 +85,7 @@ class Learner:
 
     def absorb(self, rows: Rows, ends_fit: bool = False) -> list[StepInfo]:
         """Absorb the fit's next rows, or others with `ends_fit`: replay would forget those. Returns what they did."""
-        state, assembly, infos, done = self.state, self.assembly, [], 0
+        state, assembly, infos, done = self.state, self.assembly, list[StepInfo](), 0
         if ends_fit and state and state.fit and rows.size:
             state = state._replace(fit=None)
         with torch.inference_mode(), full_precision(self.device):

@@ -1,12 +1,11 @@
 """Rows that the model has not seen before: the outlier test on their inputs, the filter, and the counters."""
 
-import math
 from itertools import compress
 
 import torch
 from torch import Tensor
 
-from pgf_lightning._utils.rows import Rows
+from pgf_lightning._utils.rows import Rows, is_within
 from pgf_lightning.filter import StepInfo
 from pgf_lightning.filter.blocks import absorb, close_block
 from pgf_lightning.filter.drift import SHIFT_RUN
@@ -81,7 +80,7 @@ def with_closed_block(assembly: Assembly, state: ModelState) -> ModelState:
 
 def _outlying(state: ModelState, inputs: Tensor) -> list[bool]:
     """For each row, or empty if none is."""
-    if not state.architecture.standardize or torch.linalg.vector_norm(inputs, math.inf).item() <= _OUTLYING_SDS:
+    if not state.architecture.standardize or is_within(inputs, _OUTLYING_SDS):
         return []
     return (inputs.flatten(1).abs().amax(1) > _OUTLYING_SDS).tolist()
 

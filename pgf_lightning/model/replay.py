@@ -74,7 +74,7 @@ def affordable_passes(config: Filter, rows: int, members: int, seconds: float = 
 def _filter_again(
     assembly: Assembly, state: ModelState, block: Rows, replay: Replay
 ) -> tuple[ModelState, list[StepInfo]]:
-    config, units, infos, start = assembly.filter(state), assembly.units(state), [], 0
+    config, units, infos, start = assembly.filter(state), assembly.units(state), list[StepInfo](), 0
     after, (rows, gate) = state.filter, replayed_rows(state, block)
     for may_gate, run in groupby(gate):
         stop, terms = start + len(list(run)), replay._replace(gate=may_gate)

@@ -33,7 +33,7 @@ class Settings:
         noise_variance: In the targets' own units: one number, or one for each target. By default it is learnt.
         subspace: What the filter works on for each row: the network's linearised `outputs`, its first layer's
             `activations` and later weights, or all `weights`. `auto` is `activations` where that is affordable.
-        covariance: How much of the weights' covariance to keep. `auto` is full up to 8,000 weights, then low_rank.
+        covariance: How much of the weights' covariance to keep. `auto` keeps as much as is affordable.
         rank: How many directions `low_rank` keeps.
         members: Independent filters from different prior draws, run as one batch and predicted as a mixture.
         num_samples: Samples in each progression step. By default about 20 for each dimension of the subspace.

@@ -101,9 +101,38 @@ class MLP:
         return values.mT
 
     def linearize(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, inputs, gradients = self._backpropagate(weights, x)
+        last = inputs.pop()
+        if (count := self.num_outputs) > 1:
+            inputs = [each.repeat_interleave(count, 1) for each in inputs]
+            last = (
+                (torch.eye(count, dtype=x.dtype, device=x.device)[:, :, None] * last[:, :, None, None])
+                .flatten(3)
+                .flatten(1, 2)
+            )
+        blocks = [
+            (left.unsqueeze(3) * right.unsqueeze(2)).flatten(2) for left, right in zip(gradients, inputs, strict=True)
+        ]
+        return outputs.flatten(1), torch.cat([*blocks, last], 2) if blocks else last.contiguous()
+
+    def jacobian_times(self, weights: Tensor, x: Tensor, blocks: list[Tensor]) -> Tensor:
+        """J @ a matrix that is one block (M, D, D), or has one for each layer.
+
+        A layer's part of J is an outer product, so this costs as little as it would for a single output.
+        """
+        _, inputs, gradients = self._backpropagate(weights, x)
+        parts = blocks[0].split(self.layer_sizes, 1) if len(blocks) == 1 else blocks
+        *hidden, last = (
+            (each[:, None] @ part.unflatten(1, shape)).transpose(1, 2)  # (M, n, units, columns)
+            for each, part, shape in zip(inputs, parts, self.shapes, strict=True)
+        )
+        products = [left.unflatten(1, (len(x), -1)) @ right for left, right in zip(gradients, hidden, strict=True)]
+        return (sum(products, last) if len(blocks) == 1 else torch.cat([*products, last], 3)).flatten(1, 2)
+
+    def _backpropagate(self, weights: Tensor, x: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        """The outputs (M, n, K), each layer's inputs (M, n, ·), and the gradients (M, n K, ·) at hidden layers."""
         # By hand, because autograd's overhead on one row is several times the whole update.
-        members, rows, outputs = weights.shape[0], x.shape[0], self.num_outputs
-        layers, inputs = self.layers(weights), [_with_ones(x).expand(members, -1, -1)]
+        layers, inputs = self.layers(weights), [_with_ones(x).expand(weights.shape[0], -1, -1)]
         values = [inputs[0].bmm(layers[0].mT)]
         for layer in layers[1:]:
             active = self.activation.forward(values[-1])
@@ -111,16 +140,14 @@ class MLP:
             inputs.append(torch.cat([active, inputs[0]], 2) if skips else _with_ones(active))
             values.append(inputs[-1].bmm(layer.mT))
 
-        last = inputs[-1].unsqueeze(2)
-        blocks = [last if outputs == 1 else torch.kron(torch.eye(outputs, dtype=x.dtype, device=x.device), last)]
-        gradient = layers[-1].unsqueeze(1)  # (M, n, K, units)
+        count, gradients = self.num_outputs, list[Tensor]()
         for index in reversed(range(len(layers) - 1)):
-            units, fan_in = self.shapes[index]
-            gradient = self.activation.backward(gradient.narrow(3, 0, units), values[index].unsqueeze(2))
-            blocks.append((gradient.unsqueeze(4) * inputs[index].view(members, rows, 1, 1, fan_in)).flatten(3))
-            if index:
-                gradient = (gradient.flatten(1, 2) @ layers[index]).view(members, rows, outputs, fan_in)
-        return values[-1].flatten(1), torch.cat(blocks[::-1], 3).flatten(1, 2)
+            above, value = layers[index + 1].narrow(2, 0, self.shapes[index][0]), values[index]
+            above = gradients[0].bmm(above) if gradients else above if count == 1 else above.repeat(1, len(x), 1)
+            gradients.insert(
+                0, self.activation.backward(above, value if count == 1 else value.repeat_interleave(count, 1))
+            )
+        return values[-1], inputs, gradients
 
 
 def _with_ones(values: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class Algorithm1(Baseline):
     def start(self, num_inputs: int) -> None:
         self.network = MLP(num_inputs, self.hidden, 1, "relu")
         prior = fan_in_prior(self.network, (1.0, 1.0, 1.0), self.seed)
-        self.mean, self.covariance = prior.mean[0].to(self.samples), prior.covariance[0].to(self.samples)
+        self.mean, self.covariance = prior.mean[0].to(self.samples), prior.variance[0].diag().to(self.samples)
 
     def step(self, x: Tensor, y: float, remaining: float) -> float:
         """Apply a part of one row's likelihood, and return its size."""

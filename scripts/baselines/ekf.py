@@ -18,7 +18,7 @@ class EKF(Baseline):
     def learn(self, x: Tensor, y: Tensor) -> None:
         self.network = MLP(x.shape[1], self.hidden, 1, self.activation)
         prior = fan_in_prior(self.network, (1.0, 1.0, self.prior_gain), self.seed)
-        self.mean, self.covariance = prior.mean, prior.covariance[0]
+        self.mean, self.covariance = prior.mean, prior.variance[0].diag()
         for row, target in zip(x, y, strict=True):
             output, jacobian = (part.flatten() for part in self.network.linearize(self.mean, row[None]))
             cross = self.covariance @ jacobian

@@ -34,7 +34,10 @@ class Covariance(Protocol):
         """diag(scale) C diag(scale) + diag(added), for two (M, D)."""
 
     def plus(self, gains: Tensor, change: Tensor | None) -> "Covariance":
-        """C + gainsᵀ change gains, for (M, k, D) and (M, k, k). None stands for a change of −I."""
+        """C + gainsᵀ change gains, for gains (M, n k, D).
+
+        `change` is block diagonal, and given as its n blocks on top of each other, (M, n k, k). None stands for −I.
+        """
 
     def truncated(self) -> "Covariance":
         """Back at its usual size, where `plus` has grown it."""
@@ -51,6 +54,15 @@ class Prior(NamedTuple):
 
     mean: Tensor
     variance: Tensor
+
+
+def changed(change: Tensor | None, columns: Tensor) -> Tensor:
+    """change @ columns (M, n k, c), for a change as `Covariance.plus` takes it."""
+    if change is None:
+        return -columns
+    if (size := change.shape[2]) == 1:
+        return change * columns
+    return change.reshape(-1, size, size).bmm(columns.reshape(-1, size, columns.shape[2])).view(columns.shape)
 
 
 def rescale(matrix: Tensor, scale: Tensor, added: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.covariances.base import ROUNDING, Covariance, rescale
+from pgf_lightning.filter.covariances.base import ROUNDING, Covariance, changed, rescale
 from pgf_lightning.filter.covariances.diagonal import Diagonal
 from pgf_lightning.linalg import block_diagonal, diagonal, matrix_root, plus_symmetric, times_symmetric
 
@@ -48,7 +48,7 @@ class Dense(NamedTuple):
 
     def plus(self, gains: Tensor, change: Tensor | None) -> "Dense":
         blocks = []
-        for block, left, right in self._with_parts(gains, gains if change is None else change.bmm(gains)):
+        for block, left, right in self._with_parts(gains, gains if change is None else changed(change, gains)):
             blocks.append(plus_symmetric(block, left, right, -1 if change is None else 1))
             diagonal(blocks[-1]).add_(diagonal(block), alpha=ROUNDING)
         return Dense(blocks)
@@ -62,7 +62,9 @@ class Dense(NamedTuple):
         That never inverts C, however small it has become.
         """
         if isinstance(other, Diagonal) and share > _LARGE_SHARE:
-            results = [_blend_diagonal(*parts, share) for parts in self._with_parts(other.variance, gap)]
+            results = [
+                _blend_diagonal(block, own, part, share) for block, own, part in self._with_parts(other.variance, gap)
+            ]
         else:
             other = Dense.from_variance(other.variance, self._sizes) if isinstance(other, Diagonal) else other
             others = other.blocks if isinstance(other, Dense) else [other.matrix]

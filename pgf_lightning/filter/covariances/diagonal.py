@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from pgf_lightning.filter.covariances.base import ROUNDING, Covariance
+from pgf_lightning.filter.covariances.base import ROUNDING, Covariance, changed
 
 
 class Diagonal(NamedTuple):
@@ -19,7 +19,7 @@ class Diagonal(NamedTuple):
         return 1
 
     def times(self, rows: Tensor) -> Tensor:
-        return rows * self.variance[:, None]
+        return rows * self.variance.unsqueeze(1)
 
     def color(self, draws: Tensor) -> Tensor:
         return self.variance.sqrt()[..., None] * draws
@@ -28,7 +28,8 @@ class Diagonal(NamedTuple):
         return Diagonal(added.addcmul(self.variance, scale.square()))
 
     def plus(self, gains: Tensor, change: Tensor | None) -> "Diagonal":
-        changes = (-gains if change is None else change.bmm(gains)).mul_(gains).sum(1)
+        changes = changed(change, gains).mul_(gains)
+        changes = changes.squeeze(1) if gains.shape[1] == 1 else changes.sum(1)
         return Diagonal(changes.div_(self.variance).add_(1).clamp_(min=ROUNDING).mul_(self.variance))
 
     def truncated(self) -> "Diagonal":

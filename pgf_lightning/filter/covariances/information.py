@@ -41,6 +41,10 @@ class Information:
         return torch.linalg.solve_triangular(self.root.mT, self.whiten(vector[:, None]).mT, upper=True)[..., 0]
 
     @property
+    def blocks(self) -> list[Tensor]:
+        return [self.matrix]
+
+    @property
     def variance(self) -> Tensor:
         return diagonal(self.matrix)
 
@@ -49,22 +53,22 @@ class Information:
         return 0
 
     def times(self, rows: Tensor) -> Tensor:
-        return Dense([self.matrix]).times(rows)
+        return Dense(self.blocks).times(rows)
 
     def color(self, draws: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.root.mT, draws, upper=True)
 
     def rescaled(self, scale: Tensor, added: Tensor) -> Dense:
-        return Dense([self.matrix]).rescaled(scale, added)
+        return Dense(self.blocks).rescaled(scale, added)
 
     def plus(self, gains: Tensor, change: Tensor | None) -> Dense:
-        return Dense([self.matrix]).plus(gains, change)
+        return Dense(self.blocks).plus(gains, change)
 
     def truncated(self) -> "Information":
         return self
 
     def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple[Dense, Tensor]:
-        return Dense([self.matrix]).blend(other, gap, share)
+        return Dense(self.blocks).blend(other, gap, share)
 
 
 def _inverse(root: Tensor) -> Tensor:

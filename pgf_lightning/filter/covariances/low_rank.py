@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.covariances.base import Covariance
+from pgf_lightning.filter.covariances.base import Covariance, changed
 from pgf_lightning.linalg import diagonal
 
 _LEAST_LEFT = 1e-12  # Of a direction's variance. Below it the subtraction is all rounding.
@@ -54,8 +54,8 @@ class LowRank(NamedTuple):
     def plus(self, gains: Tensor, change: Tensor | None) -> "LowRank":
         """Rows that would widen the belief in some direction leave it as it is there."""
         if change is not None:
-            values, vectors = torch.linalg.eigh(-change)
-            gains = (vectors * values.clamp_(min=0).sqrt_()[:, None]).mT @ gains
+            values, vectors = torch.linalg.eigh(-change.reshape(-1, change.shape[2], change.shape[2]))
+            gains = changed((vectors * values.clamp_(min=0).sqrt_()[:, None]).mT.reshape(change.shape), gains)
         return self._replace(factor=torch.cat([self.factor, gains], 1))
 
     def truncated(self) -> "LowRank":

@@ -14,6 +14,14 @@ _TURNS = 1021  # Prime, so that no rhythm of rows and steps keeps meeting the sa
 class SampleSet:
     def __init__(self, half: Tensor) -> None:
         self.half, self.size = half, 2 * half.shape[1]
+        self._origins: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def origin(self, members: int) -> tuple[Tensor, Tensor]:
+        """The mean (M, k, 1) and root (M, k, k) of N(0, I)."""
+        if members not in self._origins:
+            identity = torch.eye(len(self.half), dtype=torch.float64, device=self.half.device).expand(members, -1, -1)
+            self._origins[members] = identity.new_zeros(()).expand(members, len(self.half), 1), identity
+        return self._origins[members]
 
     def outputs(self, evaluate: Callable[[Tensor], Tensor], center: Tensor, factor: Tensor) -> Tensor:
         """What `evaluate` makes of the points center ± factor e, as (M, N, K)."""
@@ -21,7 +29,7 @@ class SampleSet:
 
     def moments(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The mean (M, k, 1) and covariance (M, k, k) of the points under weights (M, N)."""
-        plus, minus = weights[:, None].chunk(2, 2)
+        plus, minus = weights.unsqueeze(1).chunk(2, 2)
         # Equal weights give exactly I. Summing only the departure from them keeps float32's error out of it.
         mean, covariance = self.sums(
             (plus - minus).to(self.half.dtype), (plus + minus - 2 / self.size).to(self.half.dtype)
@@ -37,13 +45,16 @@ class SampleSet:
 def _mirrored(center: Tensor, offsets: Tensor) -> Tensor:
     """The points center ± offsets as (..., k, N), for (..., k, 1) and (..., k, N/2). One product serves both signs."""
     center, points = center.to(offsets.dtype), offsets.new_empty(*offsets.shape[:-1], 2, offsets.shape[-1])
-    torch.add(center, offsets, out=points[..., 0, :])
-    torch.sub(center, offsets, out=points[..., 1, :])
+    plus, minus = points.unbind(-2)
+    torch.add(center, offsets, out=plus)
+    torch.sub(center, offsets, out=minus)
     return points.flatten(-2)
 
 
 def reorient(factor: Tensor, turn: int) -> Tensor:
     """Permute and flip the columns, so that the sample set's errors don't pile up in fixed directions."""
+    if factor.shape[-1] == 1:  # The set is its own mirror image.
+        return factor
     orders, signs = _orientations(factor.shape[-1], factor.device)
     return factor.mT.index_select(-2, orders[turn % _TURNS]).mul_(signs[turn % _TURNS]).mT
 
