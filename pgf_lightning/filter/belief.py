@@ -84,8 +84,8 @@ class Belief(NamedTuple):
         """Apply the updates that have been gathered."""
         return Belief(self.mean, self._applied_to(self.held).truncated())
 
-    def flush_if_due(self) -> "Belief":
-        return self if self.gains is None or self.gains.shape[1] < self.held.patience else self.flush()
+    def flush_if_due(self, outputs: int) -> "Belief":
+        return self if self.gains is None or self.gains.shape[1] < self.held.patience(outputs) else self.flush()
 
     def _applied_to(self, held: Covariance) -> Covariance:
         if self.scale is not None and self.added is not None:

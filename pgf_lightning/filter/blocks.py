@@ -98,7 +98,7 @@ def _complete(
     state, infos = update(setup, start, *rows)
     if setup.tunes and setup.drift and start.tuning and state.tuning:
         state = state._replace(tuning=state.tuning.step(start.tuning, setup.drift, setup.point, start.updates))
-    belief = state.belief.flush_if_due() if config.is_linearised else state.belief.flush()
+    belief = state.belief.flush_if_due(config.subspace.dimension) if config.is_linearised else state.belief.flush()
     state = state._replace(belief=belief, noise=_learnt_noise(config, state, infos, replay))
     if config.forgetting and not replay:
         interval = config.forgetting_interval

@@ -59,10 +59,11 @@ def in_closed_form(
         noise = noise / noise.new_tensor(terms.powers).view(-1, 1, 1)
     targets = units.standardize(y)
     if size == 1:  # A row with one target needs no reshaping.
-        root, gain, innovations = whiten(covariance + noise, cross_covariance, targets - center, singular=terms.checked)
+        total, errors = covariance + noise, targets - center
     else:
         total, errors = covariance + noise.repeat(1, rows, 1).flatten(1).diag_embed(), targets.view(-1, 1) - center
-        root, gain, innovations = whiten(total, cross_covariance, errors, singular=terms.checked)
+    total.add_(covariance, alpha=0)  # An infinite variance must become NaN, or its row would look calm.
+    root, gain, innovations = whiten(total, cross_covariance, errors, singular=terms.checked)
 
     if rows == 1:
         forecast = (center, covariance) if size == 1 else (center.mT, diagonal(covariance).unsqueeze(1))
@@ -90,42 +91,71 @@ def in_closed_form(
 def by_progression(
     config: Filter, state: FilterState, projection: Projection, x: Tensor, y: Tensor, units: Units, terms: Terms
 ) -> Conditioning | None:
-    """Progress row by row. After each, the later rows' numbers follow, as they would from the lifted belief."""
-    center, covariance, table, apply = projection
-    rows, size, weights = len(y), config.subspace.dimension, table.shape[2]
-    noisy, results = units.with_noise(state.noise.median), []
+    """Progress row by row, among the rows' own numbers. The weights come into it only at the end."""
+    center, covariance, cross_covariance, apply = projection
     lags = [apply(state.tuning.trace[..., None])] if terms.tunes and state.tuning else []
-    if rows > 1 or lags:  # For each row, its covariance with the weights and with the other rows, and its lag.
-        table = torch.cat([table, covariance, *lags], 2)
-    for row in range(rows):
-        own, first, inputs, target = center, table, x, y
-        if rows > 1:
-            own, first, inputs, target = center[:, :size], table[:, :size], x[row : row + 1], y[row : row + 1]
-            covariance = first.narrow(2, weights + row * size, size)
-        root, gain = whiten(covariance, first, singular=terms.checked)
-        draws = _draws(config, own, root.nan_to_num_(0.0, 0.0, 0.0), inputs, state.updates + row)
-        forecast = _forecast(config, own, covariance, samples := draws.first())
-        alarm = None if terms.checked else own.mT.bmm(gain.narrow(2, 0, 1)).mul_(0)  # NaN, unless both are sound.
-        if alarm is not None and terms.watches:
-            alarm.add_(_surprise(config, state, forecast, target, units), alpha=1 / PREDICTIVE_SDS)
-        log_likelihood = partial(config.likelihood.log_prob, y=target, units=noisy)
-        rule, limit = config.step_rule, config.max_steps_per_row
-        if not (result := progress(samples, draws, log_likelihood, config.samples, rule, limit, terms.powers, alarm)):
+    if y.shape[0] == 1:
+        root, gain, *lags = whiten(covariance, cross_covariance, *lags, singular=terms.checked)
+        row = _progress_row(config, state, center, covariance, root, x, y, units, terms)
+        sensitivity = Sensitivity(lags[0], 1.0) if lags else None
+        return row and Conditioning(gain, row.shift, row.change, 1, row.forecast, row.progress, sensitivity)
+
+    # Block elimination, as in Cholesky's method. `factor` gathers the triangle T with T G = Cov(z, θ).
+    size, done, whitened_lags = config.subspace.dimension, list[_Row](), []
+    table, factor = torch.cat([covariance, *lags], 2), torch.zeros_like(covariance)
+    for index, start in enumerate(range(0, center.shape[1], size)):
+        own, later, rows = slice(start, start + size), slice(start + size, center.shape[1]), slice(index, index + 1)
+        root, gain = whiten(table[:, own, own], table[:, own, later.start :])
+        earlier = state._replace(updates=state.updates + index)
+        row = _progress_row(config, earlier, center[:, own], table[:, own, own], root, x[rows], y[rows], units, terms)
+        if not row:
             break
-        shift, change, steps = result
-        results.append((gain, shift, change, forecast, steps))
-        if row + 1 < rows:
-            later, moves = gain[..., weights + (row + 1) * size : weights + rows * size].mT, change.bmm(gain)
-            if lags:
-                moves[..., -1:] += shift + change @ shift
-            center, table = center[:, size:].baddbmm(later, shift), table[:, size:].baddbmm_(later, moves)
-    if not results:
+        done.append(row)
+        links, moves = gain[..., : later.stop - later.start].mT, row.change.bmm(gain)
+        if lags:
+            whitened_lags.append(gain[..., -1:])
+            moves[..., -1:] += row.shift + row.change @ row.shift
+        factor[:, own, own], factor[:, later, own] = root, links.bmm(-row.change)
+        center[:, later].baddbmm_(links, row.shift)
+        table[:, later, later.start :].baddbmm_(links, moves)
+    if not done:
         return None
-    *lifts, each, progresses = zip(*results, strict=True)
-    gain, shift, change = (parts[0] if len(parts) == 1 else torch.cat(parts, 1) for parts in lifts)
-    sensitivity = Sensitivity(gain[..., -1:], 1.0) if lags else None
-    gain = gain.narrow(2, 0, weights).contiguous() if gain.shape[2] > weights else gain
-    return Conditioning(gain, shift, change, len(results), join_forecasts(each), sum(progresses, ()), sensitivity)
+    shifts, changes, forecasts, progresses = zip(*done, strict=True)
+    kept = size * len(done)
+    gain = torch.linalg.solve_triangular(factor[:, :kept, :kept], cross_covariance[:, :kept], upper=False)
+    sensitivity = Sensitivity(torch.cat(whitened_lags, 1), 1.0) if lags else None
+    lifted = gain, torch.cat(shifts, 1), torch.cat(changes, 1)
+    return Conditioning(*lifted, len(done), join_forecasts(forecasts), sum(progresses, ()), sensitivity)
+
+
+class _Row(NamedTuple):
+    shift: Tensor
+    change: Tensor
+    forecast: Summary
+    progress: tuple[Progress, ...]
+
+
+def _progress_row(
+    config: Filter,
+    state: FilterState,
+    center: Tensor,
+    covariance: Tensor,
+    root: Tensor,
+    x: Tensor,
+    y: Tensor,
+    units: Units,
+    terms: Terms,
+) -> _Row | None:
+    pivot = root[:, :1, :1]
+    alarm = None if terms.checked else pivot.addcdiv(center, pivot).sum(1, True).mul_(0)  # NaN unless all is sound.
+    draws = _draws(config, center, root.nan_to_num(0.0, 0.0, 0.0), x, state.updates)
+    forecast = _forecast(config, center, covariance, samples := draws.first())
+    if alarm is not None and terms.watches:
+        alarm.add_(_surprise(config, state, forecast, y, units), alpha=1 / PREDICTIVE_SDS)
+    noisy = units.with_noise(state.noise.median) if state.noise.mean.numel() else units
+    log_likelihood, limit = partial(config.likelihood.log_prob, y=y, units=noisy), config.max_steps_per_row
+    result = progress(samples, draws, log_likelihood, config.samples, config.step_rule, limit, terms.powers, alarm)
+    return result and _Row(result[0], result[1], forecast, result[2])
 
 
 def first_forecast(config: Filter, state: FilterState, projection: Projection, x: Tensor) -> Summary:

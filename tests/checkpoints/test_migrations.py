@@ -21,15 +21,32 @@ def load(name):
 
 
 def assert_predicts(model, name, when):
-    """Sampled networks run in float32, and the LCD points of a later update differ from machine to machine."""
+    """Sampled networks run in float32. Later rows are absorbed in blocks now, and with other LCD points."""
     (mean, std), (expected_mean, expected_std) = predicted(model, name), EXPECTED[name][when]
-    config = model.learner.filter
-    if when == "after" and not config.has_closed_form:
+    if when == "after":
         assert ((mean - expected_mean).abs() < 0.5 * expected_std).all()
         assert_close(std, expected_std, rtol=0.25, atol=0.01)
     else:
         tolerance = 1e-7 if model.learner.current.architecture.subspace == "outputs" else 1e-4
         assert_close((mean, std), (expected_mean, expected_std), rtol=tolerance, atol=tolerance)
+
+
+def belief_in_format_1(stored, prefix):
+    """By the formulas in that release's docs."""
+    means, blocks = [], []
+    for start in (key.removesuffix("mean") for key in stored if key.startswith(prefix) and key.endswith(".mean")):
+        part = {key.removeprefix(start): tensor for key, tensor in stored.items() if key.startswith(start)}
+        means.append(part["mean"])
+        if "settled" in part:
+            added = part["added"] * torch.eye(part["mean"].shape[1]).double()
+            blocks.append(part["settled"] + part["gains"].mT @ part["changes"] + added)
+        elif "ceiling" in part:
+            blocks.append(part["ceiling"].diag_embed() - sum(part[key].mT @ part[key] for key in ("factor", "recent")))
+        else:
+            blocks.append(part["variance"].diag_embed())
+    if not means:
+        return None
+    return torch.cat(means, 1), torch.stack([torch.block_diag(*member) for member in zip(*blocks, strict=True)])
 
 
 def test_every_stored_file_is_tested():
@@ -54,10 +71,17 @@ def test_nothing_is_lost(name):
     """Whatever their names. Only whether a scale is final is no longer stored, since the scale shows it."""
 
     def numbers(tensors, but):
-        return sorted(value for key, tensor in tensors.items() if key not in but for value in tensor.flatten().tolist())
+        return sorted(
+            value for key, tensor in tensors.items() if not key.startswith(but) for value in tensor.flatten().tolist()
+        )
 
-    stored, loaded = torch.load(FOLDER / f"{name}.ckpt")["state_dict"], load(name).state_dict()
-    assert numbers(stored, but=("inputs.settled", "targets.settled")) == numbers(loaded, but=("format", "architecture"))
+    stored, state = torch.load(FOLDER / f"{name}.ckpt")["state_dict"], load(name).learner.current
+    own = ("inputs.settled", "targets.settled", "format", "architecture", "belief.", "fit.base.")
+    assert numbers(stored, but=own) == numbers(load(name).state_dict(), but=own)
+    for prefix, belief in (("belief.", state.filter.belief), ("fit.base.", state.fit and state.fit.base)):
+        assert_close(
+            belief and (belief.mean, belief.covariance), belief_in_format_1(stored, prefix), atol=1e-14, rtol=0
+        )
 
 
 @pytest.mark.parametrize("name", STOPPED)

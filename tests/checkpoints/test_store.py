@@ -47,7 +47,7 @@ def test_the_stored_names_and_the_resolved_settings():
     checkpoint = torch.load("model.ckpt")
     groups = {
         "": "format architecture num_outputs updates surprise_runs log_noise",
-        "belief.": "mean dense pending_left pending_right pending_variance",
+        "belief.": "mean dense.0",
         "prior.": "mean variance",
         "inputs.": "center std warmup_left",
         "targets.": "center std warmup_left",
@@ -59,6 +59,34 @@ def test_the_stored_names_and_the_resolved_settings():
     resolved = {"hidden": [50], "activation": "relu", "subspace": "activations", "covariance": "full", "skip": False}
     resolved |= {"standardize": True, "num_samples": 2048, "prior_gains": [1.0, 3.0, 2.8], "likelihood": "gaussian"}
     assert checkpoint["pgf_lightning"]["settings"] == checkpoint["hyper_parameters"] | resolved
+
+
+def test_the_stored_names_of_open_blocks_replay_and_drift():
+    def names(model):
+        return {
+            name for name in model.state_dict() if name.startswith(("belief.", "block.", "drift.", "fit.w", "fit.p"))
+        }
+
+    drifting, stopped = fit(small(process_noise="auto"), *wave(50)), small()
+    trainer(max_epochs=2, max_steps=55).fit(stopped, datamodule=ArrayDataModule(*wave(50)))
+    assert names(drifting) == {
+        *(f"belief.{name}" for name in ("mean", "dense.0", "pending_gains", "pending_scale", "pending_variance")),
+        *(f"drift.{name}" for name in ("log_process_noise", "information", "trace", "rows")),
+        *("block.x", "block.y"),
+    }
+    assert {"fit.waiting.x", "fit.waiting.y"} < names(stopped)
+    assert names(fit(small(), *wave(50), epochs=2)) == {"belief.mean", "belief.precision", "fit.precision"}
+
+
+@pytest.mark.parametrize("steps", [50, 55])
+def test_a_weights_only_checkpoint_holds_no_rows(steps):
+    (x, y), model, runner = wave(50), small(), trainer(max_epochs=2, max_steps=steps)
+    runner.fit(model, datamodule=ArrayDataModule(x, y))
+    for weights_only in (False, True):
+        runner.save_checkpoint("model.ckpt", weights_only=weights_only)
+        stored = torch.cat([tensor.flatten().double() for tensor in torch.load("model.ckpt")["state_dict"].values()])
+        assert torch.isin(torch.tensor(y), stored).any() != weights_only
+    torch.testing.assert_close(ProgressiveNet.load_from_checkpoint("model.ckpt").belief.mean, model.belief.mean)
 
 
 def test_settings_left_open_follow_the_checkpoint():

@@ -18,7 +18,7 @@ def run(log_likelihood, samples, rule=adaptive_step, max_steps=200):
     points = SampleSet(samples)
     start = draw(torch.zeros(1, len(samples), 1).double(), torch.eye(len(samples)).double()[None])
     shift, change, steps = progress(start, draw, lambda u: log_likelihood(u[0])[None], points, rule, max_steps, [1.0])
-    return shift[0, 0], change[0], steps[0]
+    return shift[0, :, 0], change[0], steps[0]
 
 
 def moments(log_likelihood):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import SUBSPACES, fit, small, trainer, wave
+from helpers import SUBSPACES, assert_same_state, fit, small, trainer, wave
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -19,6 +19,7 @@ CASES = [
     *({"subspace": subspace, "members": 2, "hidden": [2]} for subspace in SUBSPACES),
     *({"likelihood": name} for name in ("student_t", "heteroscedastic", "poisson", "bernoulli", "categorical")),
     *({"covariance": form, "rank": 4, "forgetting": 0.05} for form in ("layer", "diagonal", "low_rank")),
+    *({"process_noise": "auto", "likelihood": name} for name in ("gaussian", "bernoulli")),
 ]
 
 
@@ -71,11 +72,11 @@ def test_no_tensor_is_made_on_the_wrong_device(options):
     with StandIn():
         x, y = checked = model.learner.checked(*rows(options))
         driver = FitDriver(model.learner, None)
-        for _ in range(2):
-            infos = model.learner.absorb(checked)
-            driver.end_pass()
-        model.update(x[:10], y[:10] + 50 * (options.get("likelihood") is None))
-        forecasts(model.learner.likelihood, infos).log_prob(y)
+        infos = driver.absorb(checked)
+        driver.end_pass()
+        driver.absorb(checked, concludes=True)
+        model.update(x[:10], y[:10] + 50 * (options.get("likelihood", "gaussian") == "gaussian"))
+        forecasts(model.learner.likelihood, infos[-1:]).log_prob(infos[-1].y)
         prediction = model.predict(x.cpu())
         Scores().update(prediction, x, y)
         results = prediction.sample(), model.predict_joint(x).mean, model.sample_functions(3)(x), model.belief.mean
@@ -88,17 +89,29 @@ def test_the_stand_in_catches_a_stray_tensor():
         torch.ones(2).to(FAR) + torch.ones(2)
 
 
-@pytest.mark.parametrize("options", [{"subspace": "activations", "members": 3}, {"likelihood": "categorical"}])
-def test_a_progression_step_waits_only_for_its_stop_test(options):
-    def waits(steps):
-        model, (x, y) = small(step_size=1 / steps, **options).to(FAR), rows(options)
-        with StandIn() as device:
-            model.prepare(x, y)
-            before = device.waits
-            model.update(x[:1], y[:1])
-            return device.waits - before
+def waits_of_a_call(model, x, y):
+    with StandIn() as device:
+        model.update(x, y)
+    return device.waits
 
-    assert waits(12) - waits(2) == 10
+
+@pytest.mark.parametrize("options", [{}, {"members": 3}, {"process_noise": "auto"}, {"noise_variance": 0.25}], ids=str)
+def test_a_block_waits_once(options):
+    model, (x, y) = small(**options).to(FAR), rows(options, 1400)
+    waits_of_a_call(model, x[:1100], y[:1100])
+    size = model.learner.filter.block_rows
+    # Besides, a call looks once for outlying inputs.
+    assert [waits_of_a_call(model.condition(x[:0], y[:0]), x[:n], y[:n]) for n in (size, 4 * size)] == [3, 6]
+
+
+@pytest.mark.parametrize("options", [{"subspace": "activations", "members": 3}, {"likelihood": "categorical"}])
+@pytest.mark.parametrize("steps", [2, 5])
+def test_a_progression_step_waits_once(options, steps):
+    model, (x, y) = small(step_size=1 / steps, **options).to(FAR), rows(options)
+    with StandIn():
+        model.prepare(x, y)
+        model.update(x[:1], y[:1])
+    assert waits_of_a_call(model, x[:10], y[:10]) == 1 + 10 * steps
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -110,3 +123,16 @@ def test_cuda_agrees_with_the_cpu(options):
     expected = fit(small(**options), x, y, 2).predict(x)
     for one in (model, ProgressiveNet.load_from_checkpoint("model.ckpt", "cpu")):
         assert ((one.predict(x).mean.cpu() - expected.mean) / expected.stddev).abs().max() < 0.05
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("options", [{}, {"members": 3}, {"process_noise": "auto"}, {"covariance": "layer"}], ids=str)
+@pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
+def test_blocks_on_cuda_are_those_of_the_cpu_and_do_not_depend_on_batches(options):
+    (x, y), on_cpu, whole, pieces = wave(1500), small(**options), small(**options).cuda(), small(**options).cuda()
+    y[700] = 1000
+    for model, size in ((on_cpu, 1500), (whole, 1500), (pieces, 37)):
+        for start in range(0, 1500, size):
+            model.update(x[start : start + size], y[start : start + size])
+    assert_same_state(whole, pieces)
+    torch.testing.assert_close(whole.predict(x).mean.cpu(), on_cpu.predict(x).mean, atol=1e-6, rtol=0)

@@ -5,6 +5,8 @@ from helpers import assert_same_state, coverage, fit, rmse, small, wave
 from torch import nn
 
 from pgf_lightning import ProgressiveNet
+from pgf_lightning.model.architecture import resolve
+from pgf_lightning.model.settings import Settings
 
 THIN = ["layer", "diagonal", "low_rank"]
 
@@ -27,7 +29,7 @@ def test_sampled_subspaces_take_thin_forms(covariance, subspace):
 
 
 def test_enough_rank_is_the_full_covariance():
-    full, thin = (fit(small(covariance=form, learn_prior=False), *wave(100), 3) for form in ("full", "low_rank"))
+    full, thin = (fit(small(covariance=form, learn_prior=False), *wave(100)) for form in ("full", "low_rank"))
     torch.testing.assert_close(thin.belief.mean, full.belief.mean)
     torch.testing.assert_close(thin.belief.covariance, full.belief.covariance)
 
@@ -50,8 +52,17 @@ def test_low_rank_survives_a_repeated_row():
 
 def test_layers_of_a_module_are_its_submodules():
     network = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1))
-    covariance = fit(ProgressiveNet(network=network, covariance="layer"), *wave(20)).belief.covariance
+    model = fit(ProgressiveNet(network=network, covariance="layer"), *wave(20))
+    covariance = model.learner.current.filter.belief.flush().covariance[0]
     assert torch.equal(covariance != 0, torch.block_diag(torch.ones(9, 9), torch.ones(4, 4)).bool())
+
+
+@pytest.mark.parametrize(
+    ("inputs", "hidden", "classes", "form"),
+    [(64, None, 3, "full"), (64, None, 10, "layer"), (384, [], 20, "diagonal"), (384, [40], 10, "low_rank")],
+)
+def test_auto_goes_by_cost(inputs, hidden, classes, form):
+    assert resolve(Settings(hidden=hidden), torch.zeros(1, inputs).double(), classes, True).covariance == form
 
 
 def test_auto_goes_thin_where_full_is_not_affordable():

@@ -146,6 +146,7 @@ def test_bad_rows_are_refused_and_change_nothing(change, message):
         ({"noise_variance": 1, "likelihood": "bernoulli"}, "does not apply"),
         ({"noise_variance": [1, 2]}, "2 entries"),
         ({"process_noise": -1}, "process_noise"),
+        ({"process_noise": "tuned"}, "process_noise"),
         ({"forgetting": 1}, "forgetting"),
         ({"covariance": "low_rank", "subspace": "activations"}, 'needs subspace="outputs"'),
         ({"members": 0}, "members"),
@@ -184,7 +185,7 @@ def test_auto_samples_activations_where_that_is_affordable():
     assert (chosen(), chosen(hidden=[30, 30])) == ("ActivationSpace", "OutputSpace")
 
 
-@pytest.mark.parametrize("drift", [{"process_noise": 1e-3}, {"forgetting": 0.02}])
+@pytest.mark.parametrize("drift", [{"process_noise": 1e-3}, {"process_noise": "auto"}, {"forgetting": 0.02}])
 def test_drift_is_followed(drift):
     x, y = wave(900)
     y = y + np.linspace(0, 3, 900) * x[:, 0]
@@ -199,10 +200,8 @@ def test_process_noise_is_the_system_equation():
     mean, covariance = np.zeros(4), 2 * np.eye(4)
     for row, target in zip(np.c_[x, np.ones(40)], y, strict=True):
         gain = covariance @ row / (row @ covariance @ row + 0.25)
-        mean, covariance = (
-            mean + gain * (target - row @ mean),
-            covariance - np.outer(gain, row @ covariance) + 0.01 * np.eye(4),
-        )
+        mean = (1 - 0.01 / 2) ** 0.5 * (mean + gain * (target - row @ mean))
+        covariance = (1 - 0.01 / 2) * (covariance - np.outer(gain, row @ covariance)) + 0.01 * np.eye(4)
     np.testing.assert_allclose(model.belief.mean, mean)
     np.testing.assert_allclose(model.belief.covariance, covariance, atol=1e-12)
 

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.callbacks import StreamCheckpoint
 from pgf_lightning.datamodules import ArrayDataModule, CubicDataModule
-from pgf_lightning.filter import update as filter_update
+from pgf_lightning.networks import MLP
 
 
 def data(**options):
@@ -49,6 +49,19 @@ def test_max_steps_with_lightnings_own_checkpoint(subspace, steps):
     assert_resumes(saver.last_model_path, subspace=subspace)
 
 
+@pytest.mark.parametrize("options", [{}, {"process_noise": "auto"}, {"covariance": "layer"}, {"members": 2}], ids=str)
+@pytest.mark.parametrize("steps", [333, 397])
+def test_a_stop_in_the_middle_of_a_block(options, steps):
+    (x, y), stopped, resumed = wave(399), trainer(max_steps=steps), small(**options)
+    stopped.fit(small(**options), datamodule=ArrayDataModule(x, y))
+    stopped.save_checkpoint("part.ckpt")
+    assert "block.x" in torch.load("part.ckpt")["state_dict"]
+    trainer().fit(resumed, datamodule=ArrayDataModule(x, y), ckpt_path="part.ckpt")
+    unbroken = fit(small(**options), x, y)
+    assert_same_state(resumed, unbroken)
+    assert torch.equal(resumed.predict(x).log_prob(y), unbroken.predict(x).log_prob(y))
+
+
 def test_every_periodic_checkpoint(tmp_path):
     saver = ModelCheckpoint(tmp_path / "all", every_n_train_steps=20, save_top_k=-1)
     trainer(max_epochs=3, enable_checkpointing=True, callbacks=[saver]).fit(small(), datamodule=data())
@@ -67,9 +80,9 @@ def test_early_stopping(patience):
     assert_resumes(saver.path)
 
 
-@pytest.mark.parametrize("update", [55, 100])
+@pytest.mark.parametrize("update", [25, 36, 42])
 def test_ctrl_c_in_the_middle_of_a_row(update, monkeypatch):
-    original, saver, model = filter_update._in_closed_form, StreamCheckpoint(), small()
+    original, saver, model = MLP.linearize, StreamCheckpoint(), small()
 
     calls = itertools.count()
 
@@ -81,7 +94,7 @@ def test_ctrl_c_in_the_middle_of_a_row(update, monkeypatch):
 
     handler = signal.getsignal(signal.SIGINT)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):  # noqa: PT012
-        patch.setattr(filter_update, "_in_closed_form", interrupted)
+        patch.setattr(MLP, "linearize", interrupted)
         trainer(max_epochs=3, enable_checkpointing=True, callbacks=[saver]).fit(model, datamodule=data())
     signal.signal(signal.SIGINT, handler)
     assert_resumes(saver.path)

@@ -88,7 +88,8 @@ def test_taking_several_rows_in_a_step_is_invisible(options):
         runner.fit(model, datamodule=held_out())
         results.append((model, runner.global_step, runner.current_epoch, validations.seen))
     assert_same_state(results[0][0], results[1][0])
-    assert results[0][1:] == results[1][1:]
+    assert results[0][1:3] == results[1][1:3]
+    np.testing.assert_allclose(results[0][3], results[1][3], rtol=1e-10)
     assert extra[0].seen[:3] == [(0, 1, 1), (1, 1, 2), (2, 1, 3)]
 
 

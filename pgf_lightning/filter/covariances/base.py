@@ -20,9 +20,8 @@ class Covariance(Protocol):
     def matrix(self) -> Tensor:
         """(M, D, D)"""
 
-    @property
-    def patience(self) -> int:
-        """How many rows of gains are worth gathering before they are added."""
+    def patience(self, outputs: int) -> int:
+        """How many rows of gains are worth gathering before they are added, if each row of data brings `outputs`."""
 
     def times(self, rows: Tensor) -> Tensor:
         """rows (M, k, D) @ C, as a new tensor."""

@@ -30,10 +30,9 @@ class Dense(NamedTuple):
     def matrix(self) -> Tensor:
         return block_diagonal(self.blocks)
 
-    @property
-    def patience(self) -> int:
+    def patience(self, outputs: int) -> int:
         """Rewriting a block costs more than the rest of a row's update."""
-        return max(32, max(block.shape[1] for block in self.blocks) // 48)
+        return max(32, max(self._sizes) * min(outputs, 8) // 48)
 
     def times(self, rows: Tensor) -> Tensor:
         if len(self.blocks) == 1:

@@ -14,8 +14,7 @@ class Diagonal(NamedTuple):
     def matrix(self) -> Tensor:
         return self.variance.diag_embed()
 
-    @property
-    def patience(self) -> int:
+    def patience(self, outputs: int) -> int:
         return 1
 
     def times(self, rows: Tensor) -> Tensor:

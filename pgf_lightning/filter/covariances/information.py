@@ -48,8 +48,7 @@ class Information:
     def variance(self) -> Tensor:
         return diagonal(self.matrix)
 
-    @property
-    def patience(self) -> int:
+    def patience(self, outputs: int) -> int:
         return 0
 
     def times(self, rows: Tensor) -> Tensor:

@@ -33,8 +33,7 @@ class LowRank(NamedTuple):
     def matrix(self) -> Tensor:
         return self.ceiling.diag_embed() - self.factor.mT @ self.factor
 
-    @property
-    def patience(self) -> int:
+    def patience(self, outputs: int) -> int:
         return -(-self.rank // 2)
 
     def times(self, rows: Tensor) -> Tensor:
