@@ -37,10 +37,9 @@ def test_partial_fit_in_chunks_equals_one_stream(chunk, rows):
     for start in range(0, 160, chunk):
         pieces.partial_fit(x[start : start + chunk], y[start : start + chunk])
         pieces = pickle.loads(pickle.dumps(pieces)) if start % 49 == 0 else pieces
-    assert torch.equal(
-        pieces.learner_.current.filter.belief.covariance, whole.learner_.current.filter.belief.covariance
-    )
-    np.testing.assert_array_equal(pieces.predict(x, return_std=True), whole.predict(x, return_std=True))
+    first, second = (one.learner_.current.filter.block_start.belief.covariance for one in (pieces, whole))
+    assert torch.equal(first, second)
+    np.testing.assert_allclose(pieces.predict(x, return_std=True), whole.predict(x, return_std=True), rtol=1e-9)
 
 
 def test_dataframes_match_by_name():

@@ -65,9 +65,16 @@ def affordable_passes(config: Filter, rows: int, members: int, seconds: float = 
     """From a fixed model of two cores' speed, and not from the clock, so that a fit is reproducible."""
     if config.drifts:  # Replay would mix up old rows and new.
         return 1
-    structure = config.structure
-    one_row = 2.5e-4 + (4e-10 if structure.dense_sizes else 2e-9) * structure.num_values
-    one_pass = rows * one_row + _PARTS * 3e-11 * sum(size**3 for size in structure.dense_sizes)
+    structure, outputs = config.structure, config.subspace.network.num_outputs
+    cubes = sum(size**3 for size in structure.dense_sizes)
+    if uses_information_form(config):
+        progression = 0 if config.has_closed_form else 3e-5 * outputs
+        one_row = 2e-5 + progression + 1e-10 * outputs * structure.num_values + 1e-11 * cubes / _BLOCK_ROWS
+    elif config.is_linearised:
+        one_row = 2.5e-4 + (7e-11 if cubes else 2e-9) * outputs * structure.num_values
+    else:
+        one_row = 2.5e-4 + (4e-10 if cubes else 2e-9) * structure.num_values
+    one_pass = rows * one_row + _PARTS * 3e-11 * cubes
     return max(int(seconds / members / one_pass), 1)
 
 

@@ -46,7 +46,9 @@ def set_belief(learner: Learner, value: Any) -> None:
         raise ValueError("the network has no widths yet. Call prepare(x, y) before you set the belief")
     state, structure = learner.state, learner.filter.structure
     if isinstance(value, WeightBelief) and value.structure == structure:
-        belief = tree_map_only(Tensor, lambda tensor: tensor.to(learner.device), value.held.flush())
+        # Pending updates are of the kind that their own filter makes.
+        held = value.held if learner.filter.has_closed_form and value.held.change is None else value.held.flush()
+        belief = tree_map_only(Tensor, lambda tensor: tensor.to(learner.device), held)
     elif isinstance(value, WeightBelief | MultivariateNormal):
         covariance = value.covariance if isinstance(value, WeightBelief) else value.covariance_matrix
         belief = structure.belief_from(value.mean, covariance, learner.device)

@@ -1,6 +1,6 @@
 """Each experiment takes a `Runner`, saves its figures, and returns its tables as Markdown."""
 
-from . import active, figures, quality, streams, uci
+from . import active, drift, figures, quality, streams, uci
 
 EXPERIMENTS = {
     "fig2": figures.cubic,
@@ -16,6 +16,7 @@ EXPERIMENTS = {
     "classes": quality.classes,
     "likelihoods": quality.likelihoods,
     "streams": streams.streams,
+    "drift": drift.drift,
     "tables": streams.tables,
     "active": active.curves,
     "contexts": active.objectives,

@@ -35,7 +35,7 @@ GRIDS = {
 }
 
 
-def _data(folder: Path, name: str, **options: Any) -> TableDataModule:
+def table_data(folder: Path, name: str, **options: Any) -> TableDataModule:
     data = TableDataModule(folder / name, **FILES[name] | options)
     with contextlib.redirect_stdout(io.StringIO()):
         _ = data.splits
@@ -67,7 +67,7 @@ def _river(method: str, setting: float, classifies: bool) -> Any:
 def stream_run(folder: Path, name: str, method: str, setting: Any, limit: int | None, seed: int) -> float:
     """The test-then-train RMSE, or the share of wrong labels."""
     ordinal = {"categorical": None} if "adaptive" in method else {}  # Trees do better on the hour as a number.
-    data = _data(folder, name, shuffle=False, test_fraction=0, **ordinal)
+    data = table_data(folder, name, shuffle=False, test_fraction=0, **ordinal)
     classifies = data.schema.classifies
     if method in ("No drift", "`process_noise`"):
         trainer = quiet_trainer(max_steps=limit or -1, log_every_n_steps=1000)
@@ -122,7 +122,7 @@ def streams(runner: Runner) -> str:
 
 
 def table_run(folder: Path, name: str, seed: int) -> dict[str, float]:
-    data, settings = _data(folder, name, seed=seed), config("table")
+    data, settings = table_data(folder, name, seed=seed), config("table")
     model = ProgressiveNet(**settings["model"], seed=seed)
     trainer = quiet_trainer(
         max_epochs=settings["trainer"]["max_epochs"], callbacks=[ReplayBudget()], log_every_n_steps=1000

@@ -59,8 +59,8 @@ def test_a_thousand_look_aheads_leave_no_trace():
     model.query(x[:20], 3)
     assert tensors() <= count
     assert_same_state(model, before)
-    shared = model.condition(x[:1], y[:1]).learner.current.filter.belief.dense
-    assert shared is model.learner.current.filter.belief.dense
+    shared = model.condition(x[:1], y[:1]).learner.current.filter.belief.held
+    assert shared is model.learner.current.filter.belief.held
 
 
 @pytest.mark.parametrize(

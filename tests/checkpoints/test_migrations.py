@@ -8,6 +8,7 @@ from stored_models import FITTED, STOPPED, TABLES, later_rows, predicted, stoppe
 from torch.testing import assert_close
 
 from pgf_lightning import ProgressiveNet, TwoPartNet
+from pgf_lightning.filter import config
 from pgf_lightning.model import architecture
 
 FOLDER = ROOT / "tests" / "data" / "format-1"
@@ -16,12 +17,18 @@ NAMES = [*FITTED, *TABLES, "warm_up"]
 pytestmark = pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
 
 
+@pytest.fixture(autouse=True)
+def _row_by_row_as_that_release_was(monkeypatch):
+    monkeypatch.setattr(config, "_BLOCK_ROWS", 1)
+    monkeypatch.setattr(config, "_DRIFTING_BLOCK_ROWS", 1)
+
+
 def load(name):
     return ProgressiveNet.load_from_checkpoint(FOLDER / f"{name}.ckpt", weights_only=True)
 
 
 def assert_predicts(model, name, when):
-    """Sampled networks run in float32. Later rows are absorbed in blocks now, and with other LCD points."""
+    """Sampled networks run in float32. Later rows meet other LCD points, and a noise that is updated after them."""
     (mean, std), (expected_mean, expected_std) = predicted(model, name), EXPECTED[name][when]
     if when == "after":
         assert ((mean - expected_mean).abs() < 0.5 * expected_std).all()

@@ -67,7 +67,7 @@ def test_the_stored_names_of_open_blocks_replay_and_drift():
             name for name in model.state_dict() if name.startswith(("belief.", "block.", "drift.", "fit.w", "fit.p"))
         }
 
-    drifting, stopped = fit(small(process_noise="auto"), *wave(50)), small()
+    drifting, stopped = fit(small(process_noise="auto"), *wave(51)), small()
     trainer(max_epochs=2, max_steps=55).fit(stopped, datamodule=ArrayDataModule(*wave(50)))
     assert names(drifting) == {
         *(f"belief.{name}" for name in ("mean", "dense.0", "pending_gains", "pending_scale", "pending_variance")),
@@ -78,7 +78,7 @@ def test_the_stored_names_of_open_blocks_replay_and_drift():
     assert names(fit(small(), *wave(50), epochs=2)) == {"belief.mean", "belief.precision", "fit.precision"}
 
 
-@pytest.mark.parametrize("steps", [50, 55])
+@pytest.mark.parametrize("steps", [49, 55])
 def test_a_weights_only_checkpoint_holds_no_rows(steps):
     (x, y), model, runner = wave(50), small(), trainer(max_epochs=2, max_steps=steps)
     runner.fit(model, datamodule=ArrayDataModule(x, y))

@@ -21,7 +21,7 @@ LATE = 5000  # A count of rows at which blocks have their full length.
 
 def late(config, members=2, covariance=None):
     size = config.subspace.network.num_weights
-    covariance = normal(members, size, seed=1).sigmoid() if covariance is None else covariance
+    covariance = normal(members, size, seed=1).sigmoid() + 0.1 if covariance is None else covariance
     return init(config, normal(members, size) / 2, covariance)._replace(updates=LATE)
 
 

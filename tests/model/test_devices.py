@@ -89,29 +89,35 @@ def test_the_stand_in_catches_a_stray_tensor():
         torch.ones(2).to(FAR) + torch.ones(2)
 
 
-def waits_of_a_call(model, x, y):
-    with StandIn() as device:
-        model.update(x, y)
-    return device.waits
+def waits_of_a_call(device, model, x, y):
+    before = device.waits
+    model.update(x, y)
+    return device.waits - before
 
 
 @pytest.mark.parametrize("options", [{}, {"members": 3}, {"process_noise": "auto"}, {"noise_variance": 0.25}], ids=str)
 def test_a_block_waits_once(options):
     model, (x, y) = small(**options).to(FAR), rows(options, 1400)
-    waits_of_a_call(model, x[:1100], y[:1100])
-    size = model.learner.filter.block_rows
-    # Besides, a call looks once for outlying inputs.
-    assert [waits_of_a_call(model.condition(x[:0], y[:0]), x[:n], y[:n]) for n in (size, 4 * size)] == [3, 6]
+    with StandIn() as device:
+        model.update(x[:1100], y[:1100])
+        while model.learner.current.filter.block:
+            model.update(x[:1], y[:1])
+        size = model.learner.filter.block_rows
+        # Besides, a call looks once for outlying inputs.
+        assert [waits_of_a_call(device, model, x[: blocks * size], y[: blocks * size]) for blocks in (1, 5)] == [
+            1 + 1,
+            1 + 5,
+        ]
 
 
 @pytest.mark.parametrize("options", [{"subspace": "activations", "members": 3}, {"likelihood": "categorical"}])
 @pytest.mark.parametrize("steps", [2, 5])
 def test_a_progression_step_waits_once(options, steps):
     model, (x, y) = small(step_size=1 / steps, **options).to(FAR), rows(options)
-    with StandIn():
+    with StandIn() as device:
         model.prepare(x, y)
         model.update(x[:1], y[:1])
-    assert waits_of_a_call(model, x[:10], y[:10]) == 1 + 10 * steps
+        assert waits_of_a_call(device, model, x[:10], y[:10]) == 1 + 10 * steps
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

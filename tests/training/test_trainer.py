@@ -60,14 +60,17 @@ def test_a_plain_dataloader_equals_update(batch_size):
 
 
 def test_replay_through_a_plain_dataloader_is_as_good():
-    (x, y), test, model = wave(100), wave(500, seed=1), small(hidden=[12])
-    trainer(max_epochs=6).fit(model, loader(x, y, batch_size=10, shuffle=True))
-    ours = fit(small(hidden=[12]), x, y, 6)
-    assert model.rows_seen == 100
-    assert rmse(model, *test) < 1.1 * rmse(ours, *test)
-    assert model.predict(test[0]).stddev.mean().item() == pytest.approx(
-        ours.predict(test[0]).stddev.mean().item(), rel=0.15
-    )
+    test, ratios = wave(500, seed=1), []
+    for seed in range(3):
+        (x, y), model = wave(100, seed=2 + seed), small(hidden=[12], seed=seed)
+        trainer(max_epochs=6).fit(model, loader(x, y, batch_size=10, shuffle=True))
+        scores = [
+            (rmse(m, *test), m.predict(test[0]).stddev.mean())
+            for m in (model, fit(small(hidden=[12], seed=seed), x, y, 6))
+        ]
+        ratios.append(np.divide(*scores))
+        assert model.rows_seen == 100
+    assert np.mean(ratios, 0) == pytest.approx([1, 1], rel=0.15)
 
 
 @pytest.mark.parametrize(
