@@ -6,7 +6,9 @@ import sys
 import time
 from typing import Any
 
-from .tools import device, synthetic, timed, trained, uci, write_table
+from .tools import device, embeddings, synthetic, timed, trained, uci, write_table
+
+HEAD_ROWS = 2000
 
 
 def trainer_fit(subspace: str) -> float:
@@ -27,10 +29,10 @@ def callbacks() -> float:
     return statistics.median(totals[1:]) / data.splits.train.size
 
 
-def replay(name: str) -> float:
+def replay(name: str, repeats: int = 3) -> float:
     data = uci(name)
-    trained(data, subspace="outputs")
-    return timed(lambda: trained(data, 10, subspace="outputs"), 3)
+    trained(uci("yacht"), subspace="outputs")
+    return timed(lambda: trained(data, 10, subspace="outputs"), repeats)
 
 
 def update(rows: int, at_once: int, settings: dict[str, Any]) -> float:
@@ -42,6 +44,39 @@ def update(rows: int, at_once: int, settings: dict[str, Any]) -> float:
     model, batches = ProgressiveNet(**settings).to(device()), list(zip(x.split(at_once), y.split(at_once), strict=True))
     model.prepare(x, y)
     return timed(lambda: [model.update(*batch) for batch in batches], 3) / rows
+
+
+def digits(settings: dict[str, Any]) -> float:
+    from sklearn.datasets import load_digits
+
+    x, y = load_digits(return_X_y=True)
+    return _one_pass(x[:1347], y[:1347], subspace="outputs", **settings)[1]
+
+
+def head() -> float:
+    x, y = embeddings()
+    return _one_pass(x[:HEAD_ROWS], y[:HEAD_ROWS], hidden=[])[1]
+
+
+def head_log_loss() -> float:
+    """Over that of logistic regression, whose penalty is chosen by cross-validation."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+
+    x, y = embeddings()
+    train, test = (x[:HEAD_ROWS], y[:HEAD_ROWS]), (x[HEAD_ROWS:], y[HEAD_ROWS:])
+    grid = {"C": [0.01, 0.03, 0.1, 0.3, 1, 3]}
+    batch = GridSearchCV(LogisticRegression(max_iter=1000), grid, scoring="neg_log_loss", cv=3).fit(*train)
+    return _one_pass(*train, hidden=[])[0].predict(test[0]).log_prob(test[1]).mean().item() / batch.score(*test)
+
+
+def _one_pass(x: Any, y: Any, **settings: Any) -> tuple[Any, float]:
+    from pgf_lightning import ProgressiveNet
+
+    model = ProgressiveNet(likelihood="categorical", **settings).to(device())
+    model.prepare(x, y)
+    model.condition(x[:1], y[:1])  # Loads the sample set.
+    return model, timed(lambda: model.update(x, y)) / len(y)
 
 
 def regressor(rows: int, units: int, epochs: int) -> float:

@@ -13,6 +13,11 @@ LOW_RANK, CSV = "`update`, `low_rank`, {:,} weights", "`Trainer.fit`, a CSV file
 SAMPLED, MILLION = "Predicting with 25,000 weight samples", "`predict`, 1,000,000 rows, `{}`"
 QUERY, BRUTE, WIDE = "`query`, 1,000 rows", "Conditioning on each of 1,000 rows", "`query`, 5 of 50,000 rows"
 HELP = "`pgf --help`"
+EACH_ROW, MEMBERS = "`update`, 500 weights, a call for each row", "`update`, 500 weights, 16 members"
+DIGITS, HEAD = "`update`, 10 classes of digits", "`update`, a linear head on 384 features with 20 classes"
+HEAD_LOSS = "The head's log loss over logistic regression's"
+RELEASE = "b643896"
+BEFORE = f"{{}}, at {RELEASE}"
 SETS, SUBSPACES, SIZES = ("yacht", "energy", "concrete"), ("activations", "outputs"), (500, 3000)
 
 
@@ -34,8 +39,15 @@ CASES: dict[str, tuple[Any, ...]] = {
     JITTED.format(3000): ("row", peers.jitted_ekf, 300, 200),
     UPDATE.format(3000): ("row", product.update, 500, 500, _outputs(3000)),
     REGRESSOR.format(3000): ("row and epoch", product.regressor, 5000, 300, 2),
-    "`update`, 500 weights, a call for each row": ("row", product.update, 1000, 1, _outputs(500)),
-    "`update`, 500 weights, 16 members": ("row", product.update, 500, 500, _outputs(500, members=16)),
+    EACH_ROW: ("row", product.update, 1000, 1, _outputs(500)),
+    MEMBERS: ("row", product.update, 500, 500, _outputs(500, members=16)),
+    '`update`, 500 weights, `process_noise="auto"`': (
+        "row",
+        product.update,
+        2000,
+        2000,
+        _outputs(500, process_noise="auto"),
+    ),
     **{
         LOW_RANK.format(size): ("row", product.update, 128, 128, _outputs(size, covariance="low_rank"))
         for size in (25_000, 100_000, 400_000)
@@ -49,6 +61,11 @@ CASES: dict[str, tuple[Any, ...]] = {
     ),
     "`PGFClassifier.fit`, 500 weights": ("row and epoch", product.classifier),
     **{REPLAY.format(name): ("fit", product.replay, name) for name in SETS},
+    REPLAY.format("protein"): ("fit", product.replay, "protein", 1),
+    DIGITS: ("row", product.digits, {}),
+    f"{DIGITS}, `full`": ("row", product.digits, {"covariance": "full"}),
+    HEAD: ("row", product.head),
+    HEAD_LOSS: ("1,000 of the latter", product.head_log_loss),
     **{NUTS.format(name): ("fit", peers.nuts, name) for name in SETS},
     **{f"Reading a CSV file of {rows:,} rows": ("row", product.table_reading, rows) for rows in (1000, 200_000)},
     **{CSV.format(rows): ("row", product.table_fit, rows) for rows in (20_000, 200_000)},
@@ -65,6 +82,13 @@ CASES: dict[str, tuple[Any, ...]] = {
     HELP: ("call", product.command, "--help"),
     "`pgf fit --config cubic --trainer.max_steps 1`": ("call", product.command, "fit -c cubic --trainer.max_steps 1"),
     "`pgf predict`, 100,000 rows": ("call", product.predict_command, 100_000),
+}
+
+# How many times as fast as at the release each of these must be. They are measured there straight afterwards.
+SPEEDUPS = {EACH_ROW: 1, OUTPUTS: 1, REPLAY.format("concrete"): 4, REPLAY.format("protein"): 4, DIGITS: 5, MEMBERS: 3}
+CASES = {each: case for name, case in CASES.items() for each in [name, *[BEFORE.format(name)] * (name in SPEEDUPS)]}
+CLOSE = {JITTED.format(500), UPDATE.format(500)} | {
+    each for name in (EACH_ROW, REPLAY.format("concrete"), MEMBERS) for each in (name, BEFORE.format(name))
 }
 
 Figure = Callable[[dict[str, float], dict[str, float]], float]
@@ -86,9 +110,16 @@ TARGETS: list[tuple[str, Figure, str, float]] = [
     ("`outputs`: times as fast as dynamax", _ratio(DYNAMAX, OUTPUTS), "≥", 20),
     *(
         (f"{case.format(size)}: time over the jitted EKF's", _ratio(case.format(size), JITTED.format(size)), "≤", bound)
-        for size, bound in zip(SIZES, (2, 0.5), strict=True)
-        for case in (UPDATE, REGRESSOR)
+        for case, bounds in ((UPDATE, (0.5, 0.33)), (REGRESSOR, (2, 0.5)))
+        for size, bound in zip(SIZES, bounds, strict=True)
     ),
+    *(
+        (f"{name}: times as fast as {RELEASE}", _ratio(BEFORE.format(name), name), "≥", n)
+        for name, n in SPEEDUPS.items()
+    ),
+    ("The head: milliseconds for a row", lambda t, m: 1000 * t[HEAD], "≤", 5),
+    ("The head: GB", _memory(HEAD), "≤", 1),
+    (HEAD_LOSS, lambda t, m: t[HEAD_LOSS], "≤", 1.1),
     *((f"10 epochs, {s}: times as fast as NUTS", _ratio(NUTS.format(s), REPLAY.format(s)), "≥", 10) for s in SETS),
     *(
         (f"`predict`, `{s}`: times as fast as 25,000 samples", _ratio(SAMPLED, MILLION.format(s)), "≥", 100)

@@ -42,6 +42,16 @@ def synthetic(rows: int, seed: int = 0) -> tuple[Any, Any]:
     return x, np.sin(x[:, 0]) * x[:, 1] + 0.1 * random.normal(size=rows)
 
 
+def embeddings() -> tuple[Any, Any]:
+    """4,000 rows of 384 correlated features, as a frozen network gives them, in 20 classes that overlap."""
+    import numpy as np
+
+    random = np.random.default_rng(1)
+    labels = random.integers(20, size=4000)
+    latent = 0.55 * random.normal(size=(20, 32))[labels] + random.normal(size=(4000, 32))
+    return np.maximum(latent @ random.normal(size=(32, 384)) / 6 + 0.3 * random.normal(size=(4000, 384)), 0), labels
+
+
 def write_table(rows: int) -> str:
     import numpy as np
 

@@ -82,7 +82,7 @@ def drift(runner: Runner) -> str:
         seeds = runner.repeats(1 if name in FILES else 10 if name in STATIONARY else 3)
         results = runner.map(drift_run, {(runner.data_dir, name, q, limit): seeds for q in [*grid, "auto"]})
         scores = {case[2]: [values(runs, key).mean() for key in ("error", "nll")] for case, runs in results.items()}
-        best = min(grid, key=lambda q: scores[q][0])  # noqa: B023
+        best = min(grid, key=lambda q: scores[q][0])
         cells = [f"{scores[q][0]:#.3g} / {scores[q][1]:.2f}" for q in (0.0, best, "auto")]
         rows.append(
             [
