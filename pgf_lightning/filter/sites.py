@@ -27,7 +27,7 @@ class Sites(NamedTuple):
 
     root: Tensor  # (M, n K, D)
     gradient: Tensor  # (M, D)
-    innovation: Innovation | None  # As the noise's filter should see it.
+    innovation: Innovation | None  # With gated rows clipped.
     progress: tuple[Progress, ...] = ()
 
 
@@ -53,7 +53,6 @@ def sites(config: Filter, state: FilterState, rows: Rows, units: Units, gate: Te
         if gate is not None:
             gated = innovation.is_outlier(median) & gate[:, None]
             innovation, powers = innovation.clipped(median, gated), innovation.power(median, gated)
-        innovation = innovation.left_out(median)
     if not config.has_closed_form:
         return _by_progression(config, state, forecast, jacobian, rows, units, powers)._replace(innovation=innovation)
     weights = (powers[..., None] / units.noise).sqrt_()

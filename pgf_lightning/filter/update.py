@@ -100,6 +100,9 @@ def _absorb_surprise(
         shifted |= (runs > 0) & ~gated & noise.collapsed.any(1)  # "No noise at all" is refuted by a single row.
         noise = noise.revive(residuals, surprising & ~outlier[:, 0])
     powers = innovation.power(median, outlier)[:, 0] * terms.powers[0]
+    if config.learns_noise:  # The noise is held for the block, but this row can't wait to be weighed by what it says.
+        raised = noise.update(*innovation, config.likelihood.log_evidence).median
+        powers *= (noise.median / raised).where(surprising & ~outlier[:, 0], 1).amin(1).clamp(max=1)
     powers, any_gated, any_shifted = torch.stack([powers, gated, shifted]).tolist()
 
     result = _absorb(setup, state._replace(noise=noise), projection, x, y, terms._replace(powers=powers))

@@ -40,7 +40,9 @@ def absorb(
     for each in _sites(assembly, state, [rows], config.learns_noise):
         precision, kept = plus_symmetric(precision, each.root, each.root, replay.power, kept), 1.0
         gradient.add_(each.gradient, alpha=replay.power)
-        innovations += [each.innovation] if each.innovation and config.learns_noise else []
+        if each.innovation and config.learns_noise:
+            # Leverage is judged without the share that is forgotten, or scarce rows get too little noise.
+            innovations.append(each.innovation.left_out(after.noise.median[:, None] * max(1 - share, 0.5)))
         steps += each.progress
     precision = precision * kept if precision is held.precision else precision  # Every row was set aside.
     if base:
