@@ -153,12 +153,15 @@ class ProgressiveNet(LightningModule):
         """What each row's label would be worth by itself, as (rows,). The arguments are those of `query`."""
         return selection.query_scores(self, self.tables.inputs(context), method, self.tables.inputs(targets), seed)
 
-    def save(self, path: str | Path) -> None:
-        """Write a checkpoint for `load_from_checkpoint`. If that fails, a file already at `path` stays whole."""
+    def save(self, path: str | Path, weights_only: bool = False) -> None:
+        """Write a checkpoint for `load_from_checkpoint`. If that fails, a file already at `path` stays whole.
+
+        With `weights_only` it holds none of the latest rows. The loaded model then goes on from a new block.
+        """
         checkpoint = {
             "pytorch-lightning_version": lightning.__version__,
             self.CHECKPOINT_HYPER_PARAMS_KEY: dict(self.hparams),
-            "state_dict": self.state_dict(),
+            "state_dict": self._state_without_rows() if weights_only else self.state_dict(),
         }
         self.on_save_checkpoint(checkpoint)
         with atomic_write(Path(path)) as file:
@@ -279,7 +282,7 @@ class ProgressiveNet(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[schema.HEADER] = store.make_header(self._learner, self.tables)
         if "loops" in checkpoint and "optimizer_states" not in checkpoint:  # Weights only, so without the latest rows.
-            checkpoint["state_dict"] = store.to_tensors(self._learner.without_rows())
+            checkpoint["state_dict"] = self._state_without_rows()
         if (fit := self._learner.fit) and fit.rows_id and "loops" in checkpoint:
             _lightning.set_stored_progress(checkpoint, *fit.epoch_and_position, fit.absorbed)
 
@@ -289,6 +292,11 @@ class ProgressiveNet(LightningModule):
         self.tables = store.open_checkpoint(checkpoint, self._learner)
         if "network" in header and self._learner.settings.network is None:
             self._use(replace(self._learner.settings, network=objects.restore_module(header["network"])))
+
+    def _state_without_rows(self) -> dict[str, Any]:
+        twin = copy.copy(self)
+        twin._learner = self._learner.without_rows()  # noqa: SLF001
+        return twin.state_dict()
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: tensor for name, tensor in store.to_tensors(self._learner).items()})

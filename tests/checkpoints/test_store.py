@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -82,8 +84,8 @@ def test_the_stored_names_of_open_blocks_replay_and_drift():
 def test_a_weights_only_checkpoint_holds_no_rows(steps):
     (x, y), model, runner = wave(50), small(), trainer(max_epochs=2, max_steps=steps)
     runner.fit(model, datamodule=ArrayDataModule(x, y))
-    for weights_only in (False, True):
-        runner.save_checkpoint("model.ckpt", weights_only=weights_only)
+    for save, weights_only in itertools.product((runner.save_checkpoint, model.save), (False, True)):
+        save("model.ckpt", weights_only=weights_only)
         stored = torch.cat([tensor.flatten().double() for tensor in torch.load("model.ckpt")["state_dict"].values()])
         assert torch.isin(torch.tensor(y), stored).any() != weights_only
     torch.testing.assert_close(ProgressiveNet.load_from_checkpoint("model.ckpt").belief.mean, model.belief.mean)
