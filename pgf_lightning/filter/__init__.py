@@ -4,7 +4,7 @@ The belief over all D weights is one Gaussian N(m, C). A row's likelihood depend
 through k linear combinations of them, so one step has three parts:
 
     project    the belief onto those combinations, in coordinates u ~ N(0, I)    (subspaces.py)
-    progress   u from its prior to its posterior, in tempered steps              (conditioning.py, progression.py)
+    progress   u from its prior to its posterior, in tempered steps              (progression.py, closed_form.py)
     lift       the result back to all weights, by conditioning                   (belief.py, covariances/)
 
 A linearised network takes a whole block of rows through those three at once (blocks.py, update.py).

@@ -84,7 +84,11 @@ def process_noise(config: Filter, state: FilterState) -> Tensor | float:
 
 
 def _setup(config: Filter, start: FilterState, units: Units, replay: Replay | None, complete: bool = False) -> Setup:
-    drift = Drift.of(start.prior, process_noise(config, start)) if config.process_noise and not replay else None
+    drift = (
+        Drift.of(start.belief.mean, start.prior, process_noise(config, start))
+        if config.process_noise and not replay
+        else None
+    )
     tunes = complete and config.process_noise == "auto" and not replay
     return Setup(config, units, start.belief.mean, drift, replay, tunes)
 
@@ -96,8 +100,8 @@ def _complete(
     if setup.tunes and not start.tuning:
         start = start._replace(tuning=DriftTuning.of(start.prior.mean))
     state, infos = update(setup, start, *rows)
-    if setup.tunes and setup.drift and start.tuning and state.tuning:
-        state = state._replace(tuning=state.tuning.step(start.tuning, setup.drift, setup.point, start.updates))
+    if setup.tunes and start.tuning and state.tuning:
+        state = state._replace(tuning=state.tuning.step(start.tuning, start.updates))
     belief = state.belief.flush_if_due(config.subspace.dimension) if config.is_linearised else state.belief.flush()
     state = state._replace(belief=belief, noise=_learnt_noise(config, state, infos, replay))
     if config.forgetting and not replay:

@@ -1,7 +1,8 @@
 """Following a world that changes: gradually by the predict step, and abruptly after a shift.
 
-Under process noise q, a weight whose prior is N(μ, v) follows  θ ← μ + a (θ − μ) + N(0, q),  with a² = 1 − q / v.
-That adds q to a small variance, but can never take it past the prior's.
+Under process noise q, a weight of prior variance v follows  θ ← θ₀ + a (θ − θ₀) + N(0, q),  with a² = 1 − q / v.
+That adds q to a small variance, but can never take it past v. θ₀ is the mean at the start of the block. The prior's
+mean in its place would hold back a stream whose level travels far.
 """
 
 from typing import NamedTuple
@@ -19,13 +20,14 @@ _SHIFT_SHARE = 0.25
 
 
 class Drift(NamedTuple):
-    prior: Prior
+    center: Tensor  # θ₀
+    variance: Tensor  # v
     loss: Tensor  # 1 − a², (M, D).
 
     @classmethod
-    def of(cls, prior: Prior, process_noise: Tensor | float) -> "Drift":
+    def of(cls, center: Tensor, prior: Prior, process_noise: Tensor | float) -> "Drift":
         loss = (process_noise / prior.variance).clamp_(max=_MOST_LOST)
-        return cls(prior, loss)
+        return cls(center, prior.variance, loss)
 
     @property
     def log_decay(self) -> Tensor:
@@ -35,21 +37,21 @@ class Drift(NamedTuple):
     def predict(self, belief: Belief, rows: int) -> Belief:
         """Let the time of `rows` rows pass."""
         loss = self.loss if rows == 1 else self.log_decay.mul_(2 * rows).expm1_().neg_()
-        decay, added = (1 - loss).sqrt_(), loss * self.prior.variance
-        return belief.rescaled(decay, added)._replace(mean=self.prior.mean.lerp(belief.mean, decay))
+        decay, added = (1 - loss).sqrt_(), loss * self.variance
+        return belief.rescaled(decay, added)._replace(mean=self.center.lerp(belief.mean, decay))
 
     def project(self, belief: Belief, center: Tensor, jacobian: Tensor, rows: int) -> Projection:
         """The outputs of `rows` rows, with a step after each. `center` is what they would be without the steps.
 
-        In φ = μ + a⁻ᵗ (θ − μ), the weights just wander: by row t they have gained the variance v (a⁻²ᵗ − 1), and the
+        In φ = θ₀ + a⁻ᵗ (θ − θ₀), the weights just wander: by row t they have gained the variance v (a⁻²ᵗ − 1), and the
         row's Jacobian is J aᵗ. So lift the result as usual, and then `predict` turns φ back into θ.
         """
         times = torch.arange(rows, dtype=center.dtype, device=center.device).view(-1, 1, 1)
         logs, by_row = times * self.log_decay[:, None, None], jacobian.unflatten(1, (rows, -1))
         decayed = (by_row * logs.exp()).flatten(1, 2)
-        center = center.baddbmm(decayed - jacobian, (belief.mean - self.prior.mean)[..., None])
+        center = center.baddbmm(decayed - jacobian, (belief.mean - self.center)[..., None])
         # J aᵗ v (a⁻²ᵗ − 1) = −2 J v sinh(t log a)
-        gained = (by_row * logs.sinh_().mul_(self.prior.variance[:, None, None])).flatten(1, 2)
+        gained = (by_row * logs.sinh_().mul_(self.variance[:, None, None])).flatten(1, 2)
         cross_covariance = belief.times(decayed).add_(gained, alpha=-2)
         return Projection(center, cross_covariance.bmm(decayed.mT), cross_covariance, decayed.bmm)
 

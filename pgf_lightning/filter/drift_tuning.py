@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from pgf_lightning.filter.covariances.base import changed
-from pgf_lightning.filter.drift import Drift
 from pgf_lightning.linalg import diagonal
 
 _FIRST, _LEAST, _MOST = 1e-6, 1e-8, 0.1  # Of q. From 1e-8, a fast drift would be lost for thousands of rows.
@@ -58,8 +57,8 @@ class DriftTuning(NamedTuple):
             trace=trace, evidence=evidence if self.evidence is None else torch.cat([self.evidence, evidence], 1)
         )
 
-    def step(self, start: "DriftTuning", drift: Drift, mean: Tensor, updates: int) -> "DriftTuning":
-        """End a block that began with `start` and the `mean`, after `updates` earlier rows."""
+    def step(self, start: "DriftTuning", updates: int) -> "DriftTuning":
+        """End a block that began with `start`, after `updates` earlier rows."""
         assert self.evidence is not None
         slopes, informations = self.evidence.unbind(2)
         size = slopes.shape[1]
@@ -70,6 +69,4 @@ class DriftTuning(NamedTuple):
         # The floor falls so that the variance it adds keeps pace with the posterior's, which falls as 1 / rows.
         log = log.clamp_(math.log(min(max(rows**-2, _LEAST), _FIRST)), math.log(_MOST))
         decay = min((1 - 1 / _MEMORY) ** size, (updates / total) ** _EARLY_DECAY)
-        # A larger q also pulls the mean towards the prior's. Left out, that pull is taken for drift.
-        pull = (size * drift.log_decay).expm1_().mul_(mean - drift.prior.mean)
-        return DriftTuning(log, information, pull.add_(self.trace).add_(start.trace, alpha=decay - 1), rows)
+        return DriftTuning(log, information, self.trace.add(start.trace, alpha=decay - 1), rows)

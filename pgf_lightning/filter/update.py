@@ -5,11 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.conditioning import Terms, by_progression, first_forecast, in_closed_form
+from pgf_lightning.filter.closed_form import in_closed_form
+from pgf_lightning.filter.conditioning import Terms
 from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.drift import SHIFT_RUN, Drift, after_shift
 from pgf_lightning.filter.gate import PREDICTIVE_SDS, Innovation
 from pgf_lightning.filter.projection import Projection
+from pgf_lightning.filter.row_by_row import by_progression, first_forecast
 from pgf_lightning.filter.state import FilterState, StepInfo
 from pgf_lightning.likelihoods import LocationLikelihood, Units
 
@@ -35,7 +37,7 @@ class Setup(NamedTuple):
 
 def update(setup: Setup, state: FilterState, x: Tensor, y: Tensor) -> tuple[FilterState, list[StepInfo]]:
     """Absorb checked rows: the network's inputs x (n, ...), and targets y (n, T) in the data's units."""
-    config, _, _, _, replay, _ = setup
+    config, replay = setup.config, setup.replay
     powers = [replay.power if replay else 1.0] * state.prior.mean.shape[0]
     terms, infos = Terms(powers, config.gates and (replay is None or replay.gate), setup.tunes), []
     while True:
@@ -60,19 +62,16 @@ def _absorb(
     setup: Setup, state: FilterState, projection: Projection, x: Tensor, y: Tensor, terms: Terms
 ) -> tuple[FilterState, StepInfo] | None:
     """As many rows as are calm, if any."""
-    config, units, _, drift, _, _ = setup
-    result = (in_closed_form if config.has_closed_form else by_progression)(
-        config, state, projection, x, y, units, terms
-    )
+    config, units, drift, tuning = setup.config, setup.units, setup.drift, state.tuning
+    condition = in_closed_form if config.has_closed_form else by_progression
+    result = condition(config, state, projection, x, y, units, terms)
     if result is None:
         return None
     gain, shift, change, size, forecast, steps, sensitivity = result
     belief = state.belief.lift(gain, shift, change)
     belief = drift.predict(belief, size) if drift else belief
     runs = torch.zeros_like(state.surprise_runs) if config.gates else state.surprise_runs
-    tuning = (
-        state.tuning.observe(gain, shift, change, sensitivity, size) if state.tuning and sensitivity else state.tuning
-    )
+    tuning = tuning.observe(gain, shift, change, sensitivity, size) if tuning and sensitivity else tuning
     after = FilterState(belief, state.prior, state.noise, runs, state.updates + size, tuning)
     return after, StepInfo(forecast, y if size == y.shape[0] else y[:size], units, state.noise, steps)
 
@@ -81,7 +80,7 @@ def _absorb_surprise(
     setup: Setup, state: FilterState, x: Tensor, y: Tensor, terms: Terms
 ) -> tuple[FilterState, StepInfo]:
     """One row that needs a closer look. An outlier is gated, and a run of surprises is a shift."""
-    config, units, _, _, replay, _ = setup
+    config, units, replay = setup.config, setup.units, setup.replay
     projection, terms = _project(setup, state, x), terms._replace(checked=True)
     if not (projection.center.sum() + projection.covariance.sum()).isfinite():
         raise ValueError("the network's output is NaN or infinite")

@@ -27,7 +27,7 @@ FILES: dict[str, dict[str, Any]] = {
 TUNING_ROWS = 3000  # Every method's setting is chosen on the stream's first rows, by the same rule.
 GRIDS = {
     "No drift": [None],
-    "`process_noise`": [1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1],
+    '`process_noise="auto"`': ["auto"],
     "river: linear model": [1e-4, 0.001, 0.01, 0.1, 1.0],
     "river: adaptive tree": [50, 200],
     "river: adaptive forest": [50],
@@ -69,7 +69,7 @@ def stream_run(folder: Path, name: str, method: str, setting: Any, limit: int | 
     ordinal = {"categorical": None} if "adaptive" in method else {}  # Trees do better on the hour as a number.
     data = table_data(folder, name, shuffle=False, test_fraction=0, **ordinal)
     classifies = data.schema.classifies
-    if method in ("No drift", "`process_noise`"):
+    if method == "No drift" or setting == "auto":
         trainer = quiet_trainer(max_steps=limit or -1, log_every_n_steps=1000)
         trainer.fit(ProgressiveNet(subspace="outputs", process_noise=setting or 0.0, seed=seed), datamodule=data)
         totals = trainer.callback_metrics

@@ -1,5 +1,7 @@
 """A block against the dense formulas, applied row by row."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from torch.testing import assert_close
 from pgf_lightning.filter import ActivationSpace, Filter, OutputSpace, init, scan, step
 from pgf_lightning.filter import config as filter_config
 from pgf_lightning.filter.blocks import process_noise
+from pgf_lightning.filter.drift import Drift
 from pgf_lightning.filter.state import forecasts
 from pgf_lightning.likelihoods import Bernoulli, Categorical, Gaussian, StudentT
 from pgf_lightning.networks import MLP, ModuleNetwork
@@ -58,7 +61,8 @@ def labels(likelihood, rows, seed=3):
 @pytest.mark.parametrize(("likelihood", "outputs"), [(Bernoulli(), 1), (Categorical(4), 4), (StudentT(), 1)])
 @pytest.mark.parametrize("q", [0.0, 0.02])
 def test_progression_within_a_block_is_progression_row_by_row(likelihood, outputs, q, monkeypatch):
-    """A linear model has the same linearisation everywhere."""
+    """A linear model has the same linearisation everywhere. Only the centre of its drift would differ."""
+    monkeypatch.setattr(Drift, "of", partial(lambda of, _, *rest: of(rest[0].mean, *rest), Drift.of))
     options = {"process_noise": q, "noise_variance": 0.5 if likelihood.has_noise_level else None}
     singly = Filter(OutputSpace(MLP(3, [], outputs)), likelihood, **options)
     assert singly.block_rows == 1

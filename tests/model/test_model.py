@@ -193,14 +193,24 @@ def test_drift_is_followed(drift):
     assert rmse(moving, x[-40:], y[-40:]) < 0.4 * rmse(fixed, x[-40:], y[-40:])
 
 
+@pytest.mark.parametrize("process_noise", [1e-3, "auto"])
+@pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
+def test_a_level_that_travels_far_is_followed(process_noise):
+    (x, y), model = wave(1500), small(process_noise=process_noise)
+    y = y + 300 * (np.arange(1500) > 500)
+    model.update(x, y)
+    assert rmse(model, x[-100:], y[-100:]) < 0.3
+
+
 def test_process_noise_is_the_system_equation():
     x, y = linear_rows(40)
     model = linear(subspace="outputs", process_noise=0.01)
     model.update(x, y)
-    mean, covariance = np.zeros(4), 2 * np.eye(4)
-    for row, target in zip(np.c_[x, np.ones(40)], y, strict=True):
+    point, mean, covariance = None, np.zeros(4), 2 * np.eye(4)
+    for count, (row, target) in enumerate(zip(np.c_[x, np.ones(40)], y, strict=True)):
         gain = covariance @ row / (row @ covariance @ row + 0.25)
-        mean = (1 - 0.01 / 2) ** 0.5 * (mean + gain * (target - row @ mean))
+        point = mean if count in (*range(17), *range(18, 33, 2), 35, 38) else point  # Where blocks begin.
+        mean = point + (1 - 0.01 / 2) ** 0.5 * (mean + gain * (target - row @ mean) - point)
         covariance = (1 - 0.01 / 2) * (covariance - np.outer(gain, row @ covariance)) + 0.01 * np.eye(4)
     np.testing.assert_allclose(model.belief.mean, mean)
     np.testing.assert_allclose(model.belief.covariance, covariance, atol=1e-12)
