@@ -12,6 +12,12 @@ torch.set_num_threads(1)
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 
 
+@pytest.fixture
+def early_blocks(monkeypatch):
+    """Blocks from the first rows on, so that a short stream has them."""
+    monkeypatch.setattr("pgf_lightning.filter.config._SINGLE_ROWS", 0)
+
+
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PGF_CACHE_DIR", str(tmp_path_factory.getbasetemp().parent / "pgf-test-cache"))

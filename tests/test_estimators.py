@@ -31,6 +31,7 @@ def frame(size):
 
 @pytest.mark.parametrize("chunk", [1, 7, 128])
 @pytest.mark.parametrize("rows", [frame, wave])
+@pytest.mark.usefixtures("early_blocks")
 def test_partial_fit_in_chunks_equals_one_stream(chunk, rows):
     x, y = rows(160)
     whole, pieces = PGFRegressor(hidden=[6]).partial_fit(x, y), PGFRegressor(hidden=[6])

@@ -51,6 +51,7 @@ def migrate(tensors: Mapping[str, Tensor], settings: Mapping[str, Any], classifi
             migrated[f"{prefix}factor"] = torch.cat([migrated[f"{prefix}factor"], recent], 1)
     if not migrated["log_noise"].numel():
         migrated["log_noise"] = migrated["log_noise"].reshape(len(migrated["prior.mean"]), 0, 2)
+    migrated["replayed"] = (migrated["updates"] - migrated["counters.rows"]).clamp(min=0)
     counts = ("fit.first_row", "fit.size", "fit.absorbed", "fit.rows_id", "fit.order_id")
     return migrated | dict(zip(counts, migrated.get("fit.counts", ()), strict=False))
 

@@ -92,6 +92,7 @@ def dump_state(state: ModelState) -> dict[str, Tensor]:
         "format": FORMAT,
         "num_outputs": state.num_outputs,
         "updates": start.updates,
+        "replayed": start.replayed,
         **({"drift.rows": start.tuning.rows} if start.tuning else {}),
         **dump(state.counters, _COUNTERS, "counters."),
         **(dump(state.fit, _FIT, "fit.") | {"fit.gated": sorted(state.fit.gated)} if state.fit else {}),
@@ -128,6 +129,7 @@ def load_state(stored: Mapping[str, Tensor], architecture: Architecture, structu
         noise=NoiseBelief(*(part.contiguous() for part in stored["log_noise"].unbind(2))),
         surprise_runs=stored["surprise_runs"],
         updates=int(stored["updates"]),
+        replayed=int(stored["replayed"]),
         tuning=DriftTuning(**load(stored, _TUNING, "drift."), rows=int(stored["drift.rows"]))
         if "drift.rows" in stored
         else None,

@@ -18,7 +18,6 @@ from pgf_lightning.filter.state import FilterState, OpenBlock, StepInfo
 from pgf_lightning.filter.update import Replay, Setup, update
 from pgf_lightning.likelihoods import LocationLikelihood, Units
 
-_ROWS_SEEN_PER_ROW = 16  # Early rows move the weights far, so a block is at most a sixteenth of those so far.
 _REPLAY_PROCESS_NOISE = 0.15  # Of the noise's usual amount. It then remembers about a quarter of a pass.
 
 
@@ -30,7 +29,7 @@ def absorb(
     while done < count:
         start = state.block_start
         held = state.updates - start.updates
-        room = min(config.block_rows, 1 + start.updates // _ROWS_SEEN_PER_ROW) - held
+        room = max(config.block_length(start.updates - start.replayed) - held, 1)
         rows = Rows(x, y) if count <= room and not done else Rows(x[done : done + room], y[done : done + room])
         whole = Rows.join([state.block.rows, rows]) if state.block else rows
         if count - done < room:
@@ -84,11 +83,8 @@ def process_noise(config: Filter, state: FilterState) -> Tensor | float:
 
 
 def _setup(config: Filter, start: FilterState, units: Units, replay: Replay | None, complete: bool = False) -> Setup:
-    drift = (
-        Drift.of(start.belief.mean, start.prior, process_noise(config, start))
-        if config.process_noise and not replay
-        else None
-    )
+    drifts = config.process_noise and not replay
+    drift = Drift.of(start.belief.mean, start.prior, process_noise(config, start)) if drifts else None
     tunes = complete and config.process_noise == "auto" and not replay
     return Setup(config, units, start.belief.mean, drift, replay, tunes)
 

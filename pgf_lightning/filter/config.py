@@ -23,7 +23,8 @@ MAX_SAMPLES = 100_000
 _BLOCK_ROWS, _DRIFTING_BLOCK_ROWS = 64, 16  # Longer blocks fit worse, and are no faster.
 _BLOCK_OUTPUTS, _THIN_BLOCK_OUTPUTS = 240, 16  # Beyond these, the work within a block outgrows what it saves.
 _LONG_DIAGONAL = 4_000  # From here on, a block that arrives row by row costs twice as much as single rows.
-_CACHED_VALUES = 1_000_000  # A covariance this small costs little beside a progression.
+_CACHED_VALUES = 1_000_000  # A covariance this small costs little to read for each row.
+_SINGLE_ROWS, _ROWS_SEEN_PER_ROW = 256, 16  # Blocks from the very start fit 1 to 2 % worse in one pass.
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,14 @@ class Filter:
         rows = _DRIFTING_BLOCK_ROWS if self.drifts else _BLOCK_ROWS
         rows = min(rows, self.forgetting_interval) if self.forgetting else rows
         return max(min(rows, outputs // self.subspace.dimension), 1)
+
+    def block_length(self, seen: int) -> int:
+        """Of the block that begins after `seen` rows. Early rows move the weights far, so it starts at 1."""
+        return min(self.block_rows, 1 + max(seen - self._single_rows, 0) // _ROWS_SEEN_PER_ROW)
+
+    @cached_property
+    def _single_rows(self) -> int:
+        return _SINGLE_ROWS if self.structure.num_values <= _CACHED_VALUES else 0
 
     @cached_property
     def forgetting_interval(self) -> int:

@@ -27,6 +27,7 @@ class FilterState(NamedTuple):
         noise: For each member and target, the Gaussian over the log of the noise variance.
         surprise_runs: For each member, how many of the latest rows in a run had a large innovation.
         updates: The rows so far, replay included.
+        replayed: How many of those were replayed.
         tuning: What `process_noise="auto"` has found, once it has seen a row.
         block: The block of rows that is under way, if any.
     """
@@ -36,6 +37,7 @@ class FilterState(NamedTuple):
     noise: NoiseBelief
     surprise_runs: Tensor
     updates: int = 0
+    replayed: int = 0
     tuning: DriftTuning | None = None
     block: "OpenBlock | None" = None
 

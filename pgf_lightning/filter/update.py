@@ -72,7 +72,7 @@ def _absorb(
     belief = drift.predict(belief, size) if drift else belief
     runs = torch.zeros_like(state.surprise_runs) if config.gates else state.surprise_runs
     tuning = tuning.observe(gain, shift, change, sensitivity, size) if tuning and sensitivity else tuning
-    after = FilterState(belief, state.prior, state.noise, runs, state.updates + size, tuning)
+    after = FilterState(belief, state.prior, state.noise, runs, state.updates + size, state.replayed, tuning)
     return after, StepInfo(forecast, y if size == y.shape[0] else y[:size], units, state.noise, steps)
 
 

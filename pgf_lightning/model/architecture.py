@@ -26,7 +26,7 @@ _AFFORDABLE_DIMENSION = 256  # `auto` samples activations up to here. The cost g
 _GAINS = {
     (False, False): [1.0, 3.0, 2.8],
     (False, True): [2.0, 8.0, 20.0],
-    (True, False): [1.3, 1.4, 3.2],
+    (True, False): [1.5, 1.0, 4.0],
     (True, True): [3.0, 1.0, 30.0],
 }
 

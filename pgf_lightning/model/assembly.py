@@ -21,7 +21,7 @@ from pgf_lightning.model.state import ModelState
 from pgf_lightning.networks import ModuleNetwork
 
 MAX_DENSE_WEIGHTS = 20_000
-_COVARIANCE_COPIES = 5  # Held at once while replaying.
+_COVARIANCE_COPIES = 6  # Held at once while replaying.
 _PASSED_ON = ("noise_variance", "max_steps_per_row", "rank", "process_noise", "forgetting", "seed")
 
 

@@ -58,7 +58,8 @@ def absorb(
     info = StepInfo((), rows.y, assembly.units(state), after.noise, tuple(steps))
     noise = learn_noise(config, after, innovations, replay) if innovations else after.noise
     belief = Belief(mean + held.solve(gradient), held)
-    after = after._replace(belief=belief, prior=prior, noise=noise, updates=after.updates + rows.size)
+    after = after._replace(belief=belief, prior=prior, noise=noise)
+    after = after._replace(updates=after.updates + rows.size, replayed=after.replayed + rows.size)
     return state._replace(filter=after), info
 
 

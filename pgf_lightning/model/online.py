@@ -23,7 +23,7 @@ Step = tuple[ModelState, list[StepInfo], int]
 def learn(assembly: Assembly, state: ModelState, rows: Rows) -> Step:
     """New rows after the warm-up, up to the next at which anything but the filter changes."""
     count, seen = _WINDOW, state.counters.rows
-    if state.filter.updates > seen and assembly.learns_prior(assembly.filter(state)):
+    if state.filter.replayed and assembly.learns_prior(assembly.filter(state)):
         state = _with_regrown_prior(assembly, state) if seen.bit_count() == 1 else state
         count = min(count, 2 ** seen.bit_length() - seen)
     if not state.targets.final:

@@ -88,4 +88,4 @@ def _filter_again(
         after, new = absorb(config, after, *rows.part(start, stop), units, terms)
         after, start = close_block(config, after, units, terms), stop
         infos += (info._replace(forecast=()) for info in new)
-    return state._replace(filter=after), infos
+    return state._replace(filter=after._replace(replayed=after.replayed + rows.size)), infos

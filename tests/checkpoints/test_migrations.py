@@ -8,19 +8,12 @@ from stored_models import FITTED, STOPPED, TABLES, later_rows, predicted, stoppe
 from torch.testing import assert_close
 
 from pgf_lightning import ProgressiveNet, TwoPartNet
-from pgf_lightning.filter import config
 from pgf_lightning.model import architecture
 
 FOLDER = ROOT / "tests" / "data" / "format-1"
 EXPECTED = torch.load(FOLDER / "expected.pt")
 NAMES = [*FITTED, *TABLES, "warm_up"]
 pytestmark = pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
-
-
-@pytest.fixture(autouse=True)
-def _row_by_row_as_that_release_was(monkeypatch):
-    monkeypatch.setattr(config, "_BLOCK_ROWS", 1)
-    monkeypatch.setattr(config, "_DRIFTING_BLOCK_ROWS", 1)
 
 
 def load(name):
@@ -83,7 +76,7 @@ def test_nothing_is_lost(name):
         )
 
     stored, state = torch.load(FOLDER / f"{name}.ckpt")["state_dict"], load(name).learner.current
-    own = ("inputs.settled", "targets.settled", "format", "architecture", "belief.", "fit.base.")
+    own = ("inputs.settled", "targets.settled", "format", "architecture", "replayed", "belief.", "fit.base.")
     assert numbers(stored, but=own) == numbers(load(name).state_dict(), but=own)
     for prefix, belief in (("belief.", state.filter.belief), ("fit.base.", state.fit and state.fit.base)):
         assert_close(

@@ -48,7 +48,7 @@ def test_the_stored_names_and_the_resolved_settings():
     model.save("model.ckpt")
     checkpoint = torch.load("model.ckpt")
     groups = {
-        "": "format architecture num_outputs updates surprise_runs log_noise",
+        "": "format architecture num_outputs updates replayed surprise_runs log_noise",
         "belief.": "mean dense.0",
         "prior.": "mean variance",
         "inputs.": "center std warmup_left",
@@ -63,6 +63,7 @@ def test_the_stored_names_and_the_resolved_settings():
     assert checkpoint["pgf_lightning"]["settings"] == checkpoint["hyper_parameters"] | resolved
 
 
+@pytest.mark.usefixtures("early_blocks")
 def test_the_stored_names_of_open_blocks_replay_and_drift():
     def names(model):
         return {
@@ -81,6 +82,7 @@ def test_the_stored_names_of_open_blocks_replay_and_drift():
 
 
 @pytest.mark.parametrize("steps", [49, 55])
+@pytest.mark.usefixtures("early_blocks")
 def test_a_weights_only_checkpoint_holds_no_rows(steps):
     (x, y), model, runner = wave(50), small(), trainer(max_epochs=2, max_steps=steps)
     runner.fit(model, datamodule=ArrayDataModule(x, y))

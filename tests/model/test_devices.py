@@ -67,6 +67,7 @@ def rows(options, size=20):
 
 @pytest.mark.parametrize("options", CASES, ids=str)
 @pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
+@pytest.mark.usefixtures("early_blocks")
 def test_no_tensor_is_made_on_the_wrong_device(options):
     model = small(**options).to(FAR)
     with StandIn():
@@ -99,7 +100,7 @@ def waits_of_a_call(device, model, x, y):
 def test_a_block_waits_once(options):
     model, (x, y) = small(**options).to(FAR), rows(options, 1400)
     with StandIn() as device:
-        model.update(x[:1100], y[:1100])
+        model.update(x[:1350], y[:1350])
         while model.learner.current.filter.block:
             model.update(x[:1], y[:1])
         size = model.learner.filter.block_rows

@@ -29,6 +29,7 @@ def together_and_apart(x, y, epochs=1, **options):
 
 @pytest.mark.parametrize("options", [{}, {"covariance": "low_rank", "rank": 4}, {"forgetting": 0.02}])
 @pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
+@pytest.mark.usefixtures("early_blocks")
 def test_members_are_the_single_filters_of_successive_seeds(options):
     x, y = wave(60, noise=0.5)
     together, apart = together_and_apart(x, y, 3, **options)

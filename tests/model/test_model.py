@@ -27,6 +27,7 @@ def closed_form(x, y):
 
 
 @pytest.mark.parametrize(("subspace", "tolerance"), [("outputs", 1e-9), ("activations", 0.1), ("weights", 0.15)])
+@pytest.mark.usefixtures("early_blocks")
 def test_linear_model_matches_bayesian_regression(subspace, tolerance):
     x, y = linear_rows()
     model = linear(subspace=subspace, num_samples=2048)
@@ -77,6 +78,7 @@ def test_noise_is_learnt_for_each_target(subspace):
 
 
 @pytest.mark.parametrize("subspace", SUBSPACES)
+@pytest.mark.usefixtures("early_blocks")
 def test_batch_size_target_shape_and_predictions_change_nothing(subspace):
     x, y = wave(150)
     whole, pieces = (small(hidden=[3], subspace=subspace) for _ in range(2))
@@ -206,11 +208,10 @@ def test_process_noise_is_the_system_equation():
     x, y = linear_rows(40)
     model = linear(subspace="outputs", process_noise=0.01)
     model.update(x, y)
-    point, mean, covariance = None, np.zeros(4), 2 * np.eye(4)
-    for count, (row, target) in enumerate(zip(np.c_[x, np.ones(40)], y, strict=True)):
+    mean, covariance = np.zeros(4), 2 * np.eye(4)
+    for row, target in zip(np.c_[x, np.ones(40)], y, strict=True):
         gain = covariance @ row / (row @ covariance @ row + 0.25)
-        point = mean if count in (*range(17), *range(18, 33, 2), 35, 38) else point  # Where blocks begin.
-        mean = point + (1 - 0.01 / 2) ** 0.5 * (mean + gain * (target - row @ mean) - point)
+        mean = mean + (1 - 0.01 / 2) ** 0.5 * gain * (target - row @ mean)
         covariance = (1 - 0.01 / 2) * (covariance - np.outer(gain, row @ covariance)) + 0.01 * np.eye(4)
     np.testing.assert_allclose(model.belief.mean, mean)
     np.testing.assert_allclose(model.belief.covariance, covariance, atol=1e-12)

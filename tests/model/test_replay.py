@@ -55,3 +55,15 @@ def test_replay_of_labels_finds_the_exact_posterior():
     covariance = grid.T.cov(correction=0, aweights=weights)
     assert ((model.belief.mean - weights @ grid).abs() < 0.3 * covariance.diag().sqrt()).all()
     assert_close(model.belief.variance, covariance.diag(), rtol=0.15, atol=0)
+
+
+@pytest.mark.parametrize("covariance", ["full", "layer"])
+@pytest.mark.usefixtures("early_blocks")
+def test_replayed_rows_make_no_later_block_longer(covariance):
+    model = fit(small(covariance=covariance), *wave(40), epochs=10)
+    model.update(*wave(1, seed=1))
+    lengths = []
+    while model.learner.current.filter.block:
+        lengths.append(model.learner.current.filter.block.rows.size)
+        model.update(*wave(1, seed=2))
+    assert lengths == [1, 2]

@@ -41,6 +41,7 @@ def assert_resumes(path, **options):
 
 @pytest.mark.parametrize("subspace", ["activations", "outputs"])
 @pytest.mark.parametrize("steps", [1, 23, 59, 60, 61, 75, 120, 179, 180])
+@pytest.mark.usefixtures("early_blocks")
 def test_max_steps_with_lightnings_own_checkpoint(subspace, steps):
     saver = ModelCheckpoint(save_last=True)
     runner = trainer(max_epochs=3, max_steps=steps, enable_checkpointing=True, callbacks=[saver])
@@ -51,6 +52,7 @@ def test_max_steps_with_lightnings_own_checkpoint(subspace, steps):
 
 @pytest.mark.parametrize("options", [{}, {"process_noise": "auto"}, {"covariance": "layer"}, {"members": 2}], ids=str)
 @pytest.mark.parametrize("steps", [333, 397])
+@pytest.mark.usefixtures("early_blocks")
 def test_a_stop_in_the_middle_of_a_block(options, steps):
     (x, y), stopped, resumed = wave(399), trainer(max_steps=steps), small(**options)
     stopped.fit(small(**options), datamodule=ArrayDataModule(x, y))
@@ -62,6 +64,7 @@ def test_a_stop_in_the_middle_of_a_block(options, steps):
     assert torch.equal(resumed.predict(x).log_prob(y), unbroken.predict(x).log_prob(y))
 
 
+@pytest.mark.usefixtures("early_blocks")
 def test_every_periodic_checkpoint(tmp_path):
     saver = ModelCheckpoint(tmp_path / "all", every_n_train_steps=20, save_top_k=-1)
     trainer(max_epochs=3, enable_checkpointing=True, callbacks=[saver]).fit(small(), datamodule=data())
@@ -81,6 +84,7 @@ def test_early_stopping(patience):
 
 
 @pytest.mark.parametrize("update", [25, 36, 42])
+@pytest.mark.usefixtures("early_blocks")
 def test_ctrl_c_in_the_middle_of_a_row(update, monkeypatch):
     original, saver, model = MLP.linearize, StreamCheckpoint(), small()
 

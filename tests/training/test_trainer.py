@@ -83,6 +83,7 @@ def test_replay_through_a_plain_dataloader_is_as_good():
         {"log_every_n_steps": 7},
     ],
 )
+@pytest.mark.usefixtures("early_blocks")
 def test_taking_several_rows_in_a_step_is_invisible(options):
     results = []
     for extra in ([], [EachRow()]):
@@ -127,6 +128,7 @@ def test_a_bad_batch_is_named_and_the_rows_before_it_stay():
     model.update(x[:1], y[:1])
 
 
+@pytest.mark.usefixtures("early_blocks")
 def test_stream_metrics_are_test_then_train():
     (x, y), twin, runner = (
         wave(90),

@@ -17,6 +17,9 @@ class Information:
     def __init__(self, precision: Tensor) -> None:
         self.precision = precision
 
+    def __getstate__(self) -> dict[str, Tensor]:
+        return {"precision": self.precision}
+
     @classmethod
     def of(cls, covariance: Covariance) -> "Information":
         return covariance if isinstance(covariance, cls) else cls(_inverse(cholesky(covariance.matrix)))
