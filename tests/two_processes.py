@@ -12,6 +12,7 @@ from pgf_lightning.datamodules import ArrayDataModule
 
 CASES = {
     "members": {"members": 3},
+    "blocks": {"members": 2, "process_noise": "auto"},
     "sampled members": {"members": 2, "subspace": "activations", "activation": "tanh"},
     "samples": {"subspace": "activations", "activation": "tanh"},
     "nothing to share": {},
@@ -20,8 +21,10 @@ CASES = {
 
 
 def result(name, **options):
-    (x, y), model = wave(70), small(**CASES[name])
+    (x, y), model = wave(450 if name == "blocks" else 70), small(**CASES[name])
     y[33] = 500
+    if name == "blocks":
+        y[340] += 0.6  # A surprise in the middle of a block.
     data = ArrayDataModule(x, y, val_fraction=0.1, test_fraction=0.1, shuffle=False)
     checkpoint = StreamCheckpoint(f"{name}-{options.get('devices')}")
     runner = trainer(max_epochs=2, callbacks=[checkpoint], enable_checkpointing=True, log_every_n_steps=20, **options)
