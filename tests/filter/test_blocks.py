@@ -148,6 +148,15 @@ def test_the_process_noise_finds_that_of_a_random_walk(q):
     assert q / 3 < np.median(found[5:]) < 3 * q
 
 
+def test_a_surprising_row_is_weighed_by_the_noise_that_it_suggests():
+    config = Filter(OutputSpace(MLP(1, [], 1)), gate=True)
+    start = init(config, [0.0, 0.0], 0.01)
+    # The second target is far beyond the noise, but no outlier for its column.
+    calm, surprising = (step(config, start, [0.0], y)[0].belief.mean[0, 1].item() / y for y in (0.5, 4.0))
+    assert calm == pytest.approx(0.01 / (0.01 + np.exp(-3)))
+    assert 0 < surprising < calm / 5
+
+
 def test_many_copies_of_a_precise_row_are_one_observation():
     config = Filter(OutputSpace(MLP(2, [], 1)), noise_variance=1e-20)
     state, _ = scan(config, late(config, 1, random_covariance(3)[None]), torch.ones(100, 2), torch.full((100,), 2.0))

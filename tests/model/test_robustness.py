@@ -118,18 +118,6 @@ def test_a_run_of_outliers_is_a_real_shift(subspace, jump):
     assert rmse(model, x, y + jump) < 0.2
 
 
-def test_a_surprising_row_is_weighed_by_the_noise_that_it_suggests():
-    (x, y), shares = wave(21), []
-    for jump in (0.5, 4.0):  # The second is far beyond the noise, but no outlier for its column.
-        model = net("outputs")
-        model.prepare(x, y)
-        model.update(x[:20], y[:20])
-        before = model.predict(x[:1]).mean
-        model.update(x[:1], before + jump)
-        shares.append((model.predict(x[:1]).mean - before).item() / jump)
-    assert shares[1] < 0.7 * shares[0]
-
-
 def test_a_rare_category_is_no_outlier():
     x, y = wave(2000)
     rare = np.arange(2000) % 200 == 7
