@@ -65,9 +65,12 @@ def write_table(rows: int) -> str:
 def trained(data: Any, epochs: int = 1, trainer: dict[str, Any] | None = None, **settings: Any) -> Any:
     """With the default callbacks, progress bar and checkpoint, and TensorBoard."""
     from lightning import Trainer
+    from lightning.pytorch.callbacks import TQDMProgressBar
 
     from pgf_lightning import ProgressiveNet
 
     model = ProgressiveNet(**settings)
-    Trainer(max_epochs=epochs, accelerator=device(), devices=1, **trainer or {}).fit(model, datamodule=data)
+    # Where rich is installed, the release would otherwise draw a far slower bar.
+    options = {"max_epochs": epochs, "accelerator": device(), "devices": 1, "callbacks": [TQDMProgressBar()]}
+    Trainer(**options | (trainer or {})).fit(model, datamodule=data)
     return model.to(device())
