@@ -14,7 +14,7 @@ from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.filter.projection import Projection
 
-SHIFT_RUN = 8  # This many surprising rows in a run are no accident.
+SHIFT_RUN = 8  # A lead of this many surprising rows over calm ones is no accident.
 _MOST_LOST = 0.5  # 1 − a², at most. A block divides by a power of a.
 _SHIFT_SHARE = 0.25
 

@@ -25,7 +25,7 @@ class FilterState(NamedTuple):
         belief: The Gaussian over the weights: `mean` (M, D), `variance` (M, D) and `covariance` (M, D, D).
         prior: The independent Gaussians towards which drift moves the belief.
         noise: For each member and target, the Gaussian over the log of the noise variance.
-        surprise_runs: For each member, how many of the latest rows in a run had a large innovation.
+        surprise_runs: For each member, by how many the latest rows with a large innovation lead the calm ones.
         updates: The rows so far, replay included.
         replayed: How many of those were replayed.
         tuning: What `process_noise="auto"` has found, once it has seen a row.

@@ -70,7 +70,7 @@ def _absorb(
     gain, shift, change, size, forecast, steps, sensitivity = result
     belief = state.belief.lift(gain, shift, change)
     belief = drift.predict(belief, size) if drift else belief
-    runs = torch.zeros_like(state.surprise_runs) if config.gates else state.surprise_runs
+    runs = (state.surprise_runs - size).clamp_(min=0) if config.gates else state.surprise_runs
     tuning = tuning.observe(gain, shift, change, sensitivity, size) if tuning and sensitivity else tuning
     after = FilterState(belief, state.prior, state.noise, runs, state.updates + size, state.replayed, tuning)
     return after, StepInfo(forecast, y if size == y.shape[0] else y[:size], units, state.noise, steps)
@@ -93,10 +93,11 @@ def _absorb_surprise(
     innovation = Innovation.of(first_forecast(config, state, projection, x), y, units)
     residuals, outlier = innovation.residuals[:, 0], innovation.is_outlier(median)
     surprising = (innovation.surprise(median, config.learns_noise)[:, 0] > PREDICTIVE_SDS) & (replay is None)
-    runs, gated = (state.surprise_runs + 1) * surprising.any(1), outlier[:, 0].any(1)
+    surprised, gated = surprising.any(1), outlier[:, 0].any(1)
+    runs = (state.surprise_runs + 2 * surprised - 1).clamp_(min=0)
     shifted = runs >= SHIFT_RUN
     if config.learns_noise:
-        shifted |= (runs > 0) & ~gated & noise.collapsed.any(1)  # "No noise at all" is refuted by a single row.
+        shifted |= surprised & ~gated & noise.collapsed.any(1)  # "No noise at all" is refuted by a single row.
         noise = noise.revive(residuals, surprising & ~outlier[:, 0])
     powers = innovation.power(median, outlier)[:, 0] * terms.powers[0]
     if config.learns_noise:  # The noise is held for the block, but this row can't wait to be weighed by what it says.

@@ -157,6 +157,13 @@ def test_a_surprising_row_is_weighed_by_the_noise_that_it_suggests():
     assert 0 < surprising < calm / 5
 
 
+@pytest.mark.parametrize(("pattern", "frees"), [([20.0, 20.0, 0.0], True), ([20.0, 0.0], False)])
+def test_a_shift_frees_the_bias_once_surprises_lead_by_eight(pattern, frees):
+    config = Filter(OutputSpace(MLP(1, [], 1)), noise_variance=0.01, gate=True)
+    state, _ = scan(config, init(config, [0.0, 0.0], 1e-6), torch.zeros(20, 1), (pattern * 10)[:20])
+    assert (state.belief.variance[0, 1] > 100) == frees
+
+
 def test_many_copies_of_a_precise_row_are_one_observation():
     config = Filter(OutputSpace(MLP(2, [], 1)), noise_variance=1e-20)
     state, _ = scan(config, late(config, 1, random_covariance(3)[None]), torch.ones(100, 2), torch.full((100,), 2.0))
