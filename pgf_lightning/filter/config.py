@@ -20,7 +20,7 @@ from pgf_lightning.likelihoods import Gaussian, Likelihood, LocationLikelihood
 
 MAX_SAMPLED_DIMENSION = 2_000
 MAX_SAMPLES = 100_000
-_BLOCK_ROWS, _DRIFTING_BLOCK_ROWS = 64, 16  # Longer blocks fit worse, and are no faster.
+_BLOCK_ROWS, _DRIFTING_BLOCK_ROWS = 64, 16  # Under drift, a linearisation point goes stale sooner.
 _BLOCK_OUTPUTS, _THIN_BLOCK_OUTPUTS = 240, 16  # Beyond these, the work within a block outgrows what it saves.
 _LONG_DIAGONAL = 4_000  # From here on, a block that arrives row by row costs twice as much as single rows.
 _CACHED_VALUES = 1_000_000  # A covariance this small costs little to read for each row.

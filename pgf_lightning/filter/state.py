@@ -23,7 +23,7 @@ class FilterState(NamedTuple):
 
     Attributes:
         belief: The Gaussian over the weights: `mean` (M, D), `variance` (M, D) and `covariance` (M, D, D).
-        prior: The independent Gaussians towards which drift moves the belief.
+        prior: The independent Gaussians that forgetting returns to, and whose variances bound the process noise.
         noise: For each member and target, the Gaussian over the log of the noise variance.
         surprise_runs: For each member, by how many the latest rows with a large innovation lead the calm ones.
         updates: The rows so far, replay included.
