@@ -8,3 +8,4 @@ model:
   activation: relu
   prior: unit
   standardize: range
+  memory: 0

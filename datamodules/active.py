@@ -10,6 +10,7 @@ from torch import Tensor
 from pgf_lightning._utils.checks import check_choice, check_counts, check_range
 from pgf_lightning._utils.rows import Rows, as_inputs, as_rows
 from pgf_lightning.active.selection import METHODS
+from pgf_lightning.model.features import Features
 
 from .base import Splits, StreamDataModule
 
@@ -97,6 +98,9 @@ class SimulatedActiveDataModule(ActiveDataModule):
 
     def __init__(self, source: StreamDataModule, **options: Any) -> None:
         train, test = (rows.take(np.arange(rows.size)) for rows in (source.splits.train, source.splits.test))
+        if schema := getattr(source, "schema", None):  # A table's cells are not yet a network's inputs.
+            features = Features.of(schema.kinds, train.x)
+            train, test = (Rows(features(rows.x), rows.y) for rows in (train, test))
         super().__init__(pool=train.x, oracle=train.y.__getitem__, validation=test, **options)
 
 

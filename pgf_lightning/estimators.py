@@ -15,18 +15,19 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pgf_lightning._utils.checks import check_counts
+from pgf_lightning._utils.locks import lock_of
 from pgf_lightning.distributions import Prediction
 from pgf_lightning.likelihoods import Categorical
 from pgf_lightning.model import driver
 from pgf_lightning.model.learner import Learner
 from pgf_lightning.model.posterior import Posterior
 from pgf_lightning.model.replay import affordable_passes
-from pgf_lightning.model.scaling import WARMUP_ROWS
 from pgf_lightning.model.settings import Settings, SubspaceName, values_of
 from pgf_lightning.model.stream import RowStream
 from pgf_lightning.tables.chunks import Chunk, frame_chunk, listed
+from pgf_lightning.tables.encoder import Encoder
 from pgf_lightning.tables.inference import Hints, infer_schema, numeric_schema, sample_rows
-from pgf_lightning.tables.schema import Encoder, Schema
+from pgf_lightning.tables.schema import Schema
 from pgf_lightning.tables.spelling import Spelling
 
 _MOST_PASSES = 10
@@ -46,34 +47,28 @@ class _Estimator(BaseEstimator, Settings):
             check_counts(max_epochs=self.max_epochs)
         cells = self._cells(x, y, reset=True)
         learner, schema = self._new_learner(), self._infer_schema(sample_rows([cells]))
-        rows, settings = learner.checked(Encoder(schema).inputs(cells), y), learner.settings
+        inputs, settings = self._inputs_to_learn(learner, schema, cells), learner.settings
+        rows = learner.checked(inputs, y)
         learner.prepare(rows)
         passes = min(affordable_passes(learner.filter, rows.size, settings.members), _MOST_PASSES)
         self.n_iter_ = passes if self.max_epochs == "auto" else int(self.max_epochs)
         driver.FitDriver(learner, RowStream(rows, self.shuffle, settings.seed, "row {}".format)).run(self.n_iter_)
-        self.learner_, self._schema = learner, schema
-        self._early_rows: tuple[Chunk, np.ndarray] | None = None
+        self.learner_ = learner
 
     def _partial_fit(self, x: Any, y: np.ndarray) -> None:
-        """The columns' types come from the first rows, however they arrive, so chunk sizes change nothing."""
         fitted = hasattr(self, "learner_")
         cells = self._cells(x, y, reset=not fitted)
         learner = copy.copy(self.learner_) if fitted else self._new_learner()
-        seen, early = learner.counters.rows, self._early_rows if fitted else (cells.take(slice(0)), y[:0])
-        if early is None:
-            inputs = Encoder(self._schema).inputs(cells)
-        else:
-            cells, y = Chunk.join([early[0], cells]), np.concatenate([early[1], y])
-            schema = self._infer_schema(cells.take(slice(WARMUP_ROWS)))
-            inputs = Encoder(schema).inputs(cells)
-            if fitted and np.array_equal(inputs[:seen], Encoder(self._schema).inputs(early[0])):
-                inputs = inputs[seen:]
-            else:
-                learner.state = None
-            self._schema, self._early_rows = schema, (cells, y) if cells.size < WARMUP_ROWS else None
-        repeated = seen - learner.counters.rows
-        driver.update(learner, [(inputs, y[len(y) - len(inputs) :])], lambda row: f"row {row - repeated}")
+        schema = self._schema if fitted else self._infer_schema(cells, is_start=True)
+        driver.update(learner, [(self._inputs_to_learn(learner, schema, cells), y)], "row {}".format)
         self.learner_, self.n_iter_ = learner, 1
+
+    def _inputs_to_learn(self, learner: Learner, schema: Schema, cells: Chunk) -> np.ndarray:
+        encoder = Encoder(schema).grow(cells)
+        self._schema: Schema = encoder.schema
+        if kinds := encoder.schema.kinds:
+            learner.declare(kinds)
+        return encoder.inputs(cells)
 
     def predict_distribution(self, X: Any) -> Prediction:
         """The whole predictive distribution for rows X (n, columns), as `ProgressiveNet.predict` gives it."""
@@ -82,12 +77,13 @@ class _Estimator(BaseEstimator, Settings):
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
+        with lock_of(self):
+            before = dict(vars(self))
+            try:
+                yield
+            except BaseException:
+                self.__dict__ = before
+                raise
 
     def _new_learner(self) -> Learner:
         seed = self.random_state if self.seed is None else self.seed
@@ -101,10 +97,12 @@ class _Estimator(BaseEstimator, Settings):
     def _likelihood(self) -> Any:
         return self.likelihood
 
-    def _infer_schema(self, sample: Chunk) -> Schema:
+    def _infer_schema(self, sample: Chunk, is_start: bool = False) -> Schema:
         if self.network is not None:  # It expects the columns that it was made for, and no others.
             return numeric_schema(sample.names, len(sample.names), 0)
-        return infer_schema(sample, Hints(targets=(), categorical=listed(self.categorical)), Spelling())
+        return infer_schema(
+            sample, Hints(targets=(), categorical=listed(self.categorical)), Spelling(), is_start=is_start
+        )
 
     def _cells(self, x: Any, y: np.ndarray | None, reset: bool) -> Chunk:
         """A DataFrame's columns match by name, and an array's by position."""
@@ -189,23 +187,27 @@ class PGFClassifier(ClassifierMixin, _Estimator):
         """Start afresh, and learn X and labels y (n,). Returns the estimator."""
         y = self._labels(y)
         with self._all_or_nothing():
-            self.classes_ = self._classes(y)
+            self._arrived = self.classes_ = self._classes(y)
+            self._is_closed, self._first_classes = False, len(self.classes_)
             self._fit(X, np.searchsorted(self.classes_, y))
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Absorb new rows in order, and return the estimator. The first call needs all the `classes`."""
+        """Absorb new rows in order, and return the estimator. Any label may come, unless `classes` lists them all."""
         y = self._labels(y)
         with self._all_or_nothing():
             if not hasattr(self, "learner_"):
-                if classes is None:
-                    raise ValueError("classes must be passed on the first call to partial_fit")
-                self.classes_ = self._classes(classes)
+                self._is_closed = classes is not None
+                self._arrived = self.classes_ = self._classes(classes) if self._is_closed else y[:0]
+                self._first_classes = max(len(self.classes_), 2)
             elif classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
                 raise ValueError(f"classes={classes!r} is not the same as on the first call: {self.classes_!r}")
-            if len(unknown := np.setdiff1d(y, self.classes_)):
-                raise ValueError(f"the labels {unknown.tolist()} are not among the classes {self.classes_.tolist()}")
-            self._partial_fit(X, np.searchsorted(self.classes_, y))
+            if len(new := pd.unique(y[~np.isin(y, self.classes_)])):
+                if self._is_closed or classes is not None:
+                    raise ValueError(f"the labels {new.tolist()} are not among the classes {self.classes_.tolist()}")
+                self.classes_ = unique_labels(self.classes_, y) if len(self.classes_) else np.unique(y)
+                self._arrived = np.concatenate([self._arrived, new]).astype(self.classes_.dtype)
+            self._partial_fit(X, np.argsort(self._arrived)[np.searchsorted(self.classes_, y)])
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -216,7 +218,8 @@ class PGFClassifier(ClassifierMixin, _Estimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities (n, classes), in the order of `classes_`."""
         probs = self.predict_distribution(X).mean.numpy()
-        return np.stack([1 - probs, probs], axis=1) if probs.ndim == 1 else probs
+        probs = (np.stack([1 - probs, probs], axis=1) if probs.ndim == 1 else probs)[:, np.argsort(self._arrived)]
+        return probs / probs.sum(axis=1, keepdims=True)  # The model has room for two classes before two have come.
 
     def _labels(self, y: Any) -> np.ndarray:
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
@@ -229,7 +232,8 @@ class PGFClassifier(ClassifierMixin, _Estimator):
         return classes
 
     def _likelihood(self) -> Any:
-        if self.likelihood is None and len(self.classes_) == 2:
+        # The model numbers the classes in the order in which they have `_arrived`, and grows with them.
+        count = self._first_classes
+        if self.likelihood is None and count == 2:
             return "bernoulli"
-        is_open = self.likelihood in (None, "categorical", Categorical())
-        return Categorical(len(self.classes_)) if is_open else self.likelihood
+        return Categorical(count) if self.likelihood in (None, "categorical", Categorical()) else self.likelihood

@@ -18,14 +18,14 @@ def shuffled(positions: np.ndarray, size: int, seed: int, purpose: int) -> np.nd
     while len(todo):
         left, right = values[todo] >> bits, values[todo] & mask
         for round_key in keys:
-            left, right = right, left ^ (_mix(right + round_key) & mask)
+            left, right = right, left ^ (mix(right + round_key) & mask)
         values[todo] = left << bits | right
         todo = todo[values[todo] >= size]
     return values.astype(np.int64)
 
 
-def _mix(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser."""
+def mix(values: np.ndarray) -> np.ndarray:
+    """Scramble unsigned 64-bit numbers, by SplitMix64's finaliser."""
     values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return values ^ values >> np.uint64(31)

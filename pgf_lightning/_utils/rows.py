@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pgf_lightning._utils.order import mix
+
 _LARGEST = 1e100  # Squares of larger values would overflow in the filter.
 _FEW_VALUES = 32  # Python goes through these faster than torch starts a reduction.
 
@@ -36,15 +38,12 @@ class Rows(NamedTuple):
             self if not start and (stop is None or stop >= self.size) else Rows(self.x[start:stop], self.y[start:stop])
         )
 
+    def without(self, marked: Tensor) -> "Rows":
+        return Rows(self.x[~marked], self.y[~marked]) if marked.any() else self
+
     def digest(self) -> int:
         """A positive 63-bit fingerprint of the values."""
         return fingerprint([(self.x.flatten(1).cpu().numpy(), self.y.cpu().numpy())])
-
-    def digests(self) -> list[int]:
-        """The `digest` of each row by itself."""
-        return [
-            _shortened(hashlib.sha256(row).digest()) for row in torch.cat([self.x.flatten(1), self.y], 1).cpu().numpy()
-        ]
 
 
 def fingerprint(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
@@ -52,11 +51,14 @@ def fingerprint(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
     digest = hashlib.sha256()
     for x, y in blocks:
         digest.update(np.column_stack([x, y]).tobytes())
-    return _shortened(digest.digest())
+    return int.from_bytes(digest.digest()[:8]) >> 1 | 1
 
 
-def _shortened(digest: bytes) -> int:
-    return int.from_bytes(digest[:8]) >> 1 | 1
+def row_digests(values: np.ndarray) -> np.ndarray:
+    """A 63-bit fingerprint of each row of numbers. It ignores the last digits, which a spreadsheet may round."""
+    bits = (np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64) + np.uint64(2**11)) >> np.uint64(12)
+    salts = mix(np.arange(1, values.shape[1] + 1, dtype=np.uint64))
+    return (mix(bits + salts).sum(1) >> np.uint64(1)).astype(np.int64)
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -75,14 +77,16 @@ def as_tensor(values: Any, name: str) -> Tensor:
     return (values.detach() if values.requires_grad else values).double()
 
 
-def as_inputs(x: Any, shape: torch.Size | None = None) -> Tensor:
-    """Inputs as (n, ...). A vector is n rows of one input. `shape` is that of a row, if it is known."""
-    return _as_rows(x, "x", shape)
+def as_inputs(x: Any, shape: torch.Size | None = None, gaps: bool = False) -> Tensor:
+    """Inputs as (n, ...). A vector is n rows of one input. `shape` is that of a row. With `gaps`, NaN is allowed."""
+    return _as_rows(x, "x", shape, gaps)
 
 
-def as_rows(x: Any, y: Any, x_shape: torch.Size | None = None, y_shape: torch.Size | None = None) -> Rows:
+def as_rows(
+    x: Any, y: Any, x_shape: torch.Size | None = None, y_shape: torch.Size | None = None, gaps: bool = False
+) -> Rows:
     """Inputs as (n, ...) and targets as (n, T)."""
-    x, y = _as_rows(x, "x", x_shape), _as_rows(y, "y", y_shape)
+    x, y = _as_rows(x, "x", x_shape, gaps), _as_rows(y, "y", y_shape)
     if y.ndim > 2:
         raise ValueError(f"y must have shape (n,) or (n, targets), not {tuple(y.shape)}")
     if x.shape[0] != y.shape[0]:
@@ -98,19 +102,20 @@ def refuse_values(values: Tensor, wrong: Tensor, name: str, rule: str) -> None:
         raise ValueError(f"{name} holds {values[row].flatten()[column].item():g} in {place}, but {rule}")
 
 
-def is_within(values: Tensor, limit: float) -> bool:
+def _is_within(values: Tensor, limit: float) -> bool:
     """Whether all lie within ±limit, and none is NaN."""
     if values.numel() <= _FEW_VALUES:
         return all(-limit <= value <= limit for value in values.flatten().tolist())
     return torch.linalg.vector_norm(values, torch.inf).item() <= limit
 
 
-def _as_rows(values: Any, name: str, shape: torch.Size | None) -> Tensor:
+def _as_rows(values: Any, name: str, shape: torch.Size | None, gaps: bool = False) -> Tensor:
     given = as_tensor(values, name)
     rows = given.unsqueeze(1) if given.ndim == 1 else given
     if rows.ndim == 0 or 0 in rows.shape[1:] or (shape is not None and rows.shape[1:] != shape):
         expected = ", ".join(map(str, shape or ["columns"]))
         raise ValueError(f"{name} must have shape (n, {expected}) for n rows, not {tuple(given.shape)}")
-    if not is_within(rows, _LARGEST):
-        refuse_values(rows, ~(rows.abs() <= _LARGEST), name, f"values must be finite and within ±{_LARGEST:g}")
+    if not _is_within(rows, _LARGEST):
+        wrong = rows.abs() > _LARGEST if gaps else ~(rows.abs() <= _LARGEST)
+        refuse_values(rows, wrong, name, f"values must be finite and within ±{_LARGEST:g}")
     return rows

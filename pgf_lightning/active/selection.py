@@ -12,6 +12,7 @@ from pgf_lightning._utils.chunking import in_chunks
 from pgf_lightning._utils.rows import as_inputs
 from pgf_lightning.active.lookahead import ClassLookahead, VarianceLookahead
 from pgf_lightning.distributions import BernoulliPrediction, CategoricalPrediction, Prediction
+from pgf_lightning.model.features import Features
 from pgf_lightning.model.scaling import Scale
 
 METHODS = ("expected", "epig", "bald", "random")
@@ -30,19 +31,23 @@ class Queryable(Protocol):
     def sample_functions(self, count: int, *, seed: int | None, balanced: bool) -> Callable[[Any], Tensor]: ...
 
 
-def query_scores(model: Queryable, context: Any, method: str, targets: Any, seed: int) -> Tensor:
+def query_scores(
+    model: Queryable, context: Any, method: str, targets: Any, seed: int, features: Features | None = None
+) -> Tensor:
     """What each row's label would be worth by itself."""
     check_choice("method", method, METHODS[:-1])
-    context, targets = _checked(context, targets)
+    context, targets = _checked(context, targets, gaps=features is not None)
     return _Scorer(model, targets, method, torch.Generator().manual_seed(seed)).scores(context)
 
 
-def query(model: Queryable, context: Any, n: int, method: str, targets: Any, seed: int) -> Tensor:
-    """The indices of the n rows to label, the best first."""
+def query(
+    model: Queryable, context: Any, n: int, method: str, targets: Any, seed: int, features: Features | None = None
+) -> Tensor:
+    """The indices of the n rows to label, the best first. With `features`, the rows are a table's cells."""
     check_choice("method", method, METHODS)
-    context, targets = _checked(context, targets)
+    context, targets = _checked(context, targets, gaps=features is not None)
     check_range("n", n, "[", 1, len(context), "]", whole=True)
-    generator, spacing = torch.Generator().manual_seed(seed), _Spacing(context)
+    generator, spacing = torch.Generator().manual_seed(seed), _Spacing(features(context) if features else context)
     if method == "random":
         chances = torch.rand(len(context), generator=generator, dtype=torch.float64)
         return torch.tensor([spacing.take(chances) for _ in range(n)])
@@ -134,9 +139,9 @@ def _shortlist(scores: Tensor, open_rows: Tensor, size: int, generator: torch.Ge
     return torch.cat([best, others[torch.randperm(len(others), generator=generator)[: size // 2]]])
 
 
-def _checked(context: Any, targets: Any) -> tuple[Tensor, Tensor]:
-    context = as_inputs(context)
-    targets = context if targets is None else as_inputs(targets, context.shape[1:])
+def _checked(context: Any, targets: Any, gaps: bool) -> tuple[Tensor, Tensor]:
+    context = as_inputs(context, gaps=gaps)
+    targets = context if targets is None else as_inputs(targets, context.shape[1:], gaps)
     if not (len(context) and len(targets)):
         raise ValueError("the context and the targets must each have at least one row")
     return context, targets

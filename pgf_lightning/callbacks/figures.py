@@ -8,7 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 from torch import Tensor
 
-from pgf_lightning.callbacks.reporting import run_dir, step_of
+from pgf_lightning.callbacks.reporting import learner_of, run_dir, step_of
 
 
 class Figures(Callback):
@@ -55,7 +55,7 @@ class Figures(Callback):
         x, y = (torch.cat(parts)[: self.max_rows] for parts in zip(*batches, strict=True))
         self.folder = run_dir(trainer) / "figures"
         self.folder.mkdir(parents=True, exist_ok=True)
-        for name, figure in figures_for(pl_module, x, y).items():
+        for name, figure in figures_for(pl_module, x, y, learner_of(pl_module).assembly.kinds is not None).items():
             path, tag, step = self.folder / f"{stage}_{name}.png", f"{stage}/{name}", step_of(pl_module)
             figure.savefig(path, dpi=110)
             for logger in trainer.loggers:

@@ -11,14 +11,14 @@ from pgf_lightning.distributions import BernoulliPrediction, ClassPrediction, Pr
 Predict = Callable[[Tensor], Prediction]
 
 
-def figures_for(predict: Predict, x: Tensor, y: Tensor) -> dict[str, Figure]:
-    """Every figure that suits held-out rows x (n, ...) and y (n, T)."""
+def figures_for(predict: Predict, x: Tensor, y: Tensor, is_table: bool = False) -> dict[str, Figure]:
+    """Every figure that suits held-out rows x (n, ...) and y (n, T). A table's cells make no axes."""
     prediction = predict(x)
     figures = {"calibration": calibration(prediction, y)}
     if isinstance(prediction, ClassPrediction):
-        if x.shape[1:] == (2,) and y.shape[1] == 1:
+        if x.shape[1:] == (2,) and y.shape[1] == 1 and not is_table:
             figures["decision_surface"] = decision_surface(predict, x, y)
-    elif x.shape[1:] == (1,) and y.shape[1] == 1:
+    elif x.shape[1:] == (1,) and y.shape[1] == 1 and not is_table:
         figures["predictive_band"] = predictive_band(predict, x, y)
     else:
         figures["predicted_vs_observed"] = predicted_vs_observed(prediction, y)

@@ -61,7 +61,9 @@ class StreamMetrics(IntervalCallback):
 
     def _score(self, trainer: Trainer) -> None:
         infos, self._rows, self._count = self._rows, [], 0
-        prediction = forecasts(learner_of(trainer.lightning_module).likelihood, infos)
+        learner = learner_of(trainer.lightning_module)
+        was_binary = infos[0].forecast[0].shape[2] == 1  # A third class may since have changed the likelihood.
+        prediction = forecasts(learner.assembly.likelihood if was_binary else learner.likelihood, infos)
         self._window = self._window or default_metrics(prediction)
         self._window.update(prediction, torch.cat([info.y for info in infos]))
         for name, total in self._totals.items():

@@ -17,12 +17,17 @@ from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.covariances import Covariance, Dense, Diagonal, Information, LowRank, Prior
 from pgf_lightning.filter.drift_tuning import DriftTuning
 from pgf_lightning.filter.noise import NoiseBelief
-from pgf_lightning.filter.state import OpenBlock
+from pgf_lightning.filter.state import Anchor, OpenBlock
 from pgf_lightning.filter.structure import Structure
 from pgf_lightning.model.architecture import Architecture
+from pgf_lightning.model.encoding import Encoding
+from pgf_lightning.model.features import Feature, Features
+from pgf_lightning.model.gate import Bounds, Gate
+from pgf_lightning.model.memory import Memory, Schedule
 from pgf_lightning.model.scaling import Scale
-from pgf_lightning.model.state import Counters, Fit, ModelState
-from pgf_lightning.tables.memory import TableMemory
+from pgf_lightning.model.state import Counters, Fit, ModelState, PastFit
+from pgf_lightning.tables.known import KnownTables, WholeTables
+from pgf_lightning.tables.ledger import Ledger
 
 FORMAT = 2
 HEADER = "pgf_lightning"
@@ -38,8 +43,9 @@ def _unchanged(names: str) -> dict[str, str]:
 ARCHITECTURE = _unchanged("subspace covariance standardize prior_gains hidden activation skip num_samples")
 
 # In the header.
-_SCHEMA = _unchanged("left_out names delimiter marks_surprises")
-_COLUMN = _unchanged("name kind categories periods fill flagged")
+_SCHEMA = _unchanged("left_out names delimiter key")
+_COLUMN = _unchanged("name kind categories optional votes")
+_FEATURE = _unchanged("column role key fill")
 _SPELLING = _unchanged("decimal dayfirst na_values")
 
 # In the state_dict: tensors, and then counts, which are stored as tensors too.
@@ -47,10 +53,14 @@ _PRIOR = _unchanged("mean variance")
 _PENDING = {"pending_gains": "gains", "pending_change": "change", "pending_scale": "scale", "pending_variance": "added"}
 _LOW_RANK = {"diagonal": "ceiling", "factor": "factor"}
 _TUNING = _unchanged("log_process_noise information trace")
-_SCALE = _unchanged("center std warmup_left")
+_SCALE = _unchanged("center std")
+_BOUNDS = _unchanged("center reach limit")
+_ANCHOR = _unchanged("point precision")
 _ROWS = _unchanged("x y")
-_COUNTERS = _unchanged("rows capped gated outliers outlying_run")
-_FIT = _unchanged("first_row size absorbed rows_id order_id")
+_COUNTERS = _unchanged("rows capped gated outliers")
+_FIT = _unchanged("first_row size absorbed rows_id order_id skips_replay")
+_PAST_FIT = _unchanged("rows_id order_id absorbed")
+_SCHEDULE = _unchanged("review_at rescale_at revised_at routine_at disputes")
 
 
 def dump(record: Any, fields: Fields, prefix: str = "") -> dict[str, Any]:
@@ -71,103 +81,165 @@ def from_json(tensor: Tensor) -> dict[str, Any]:
 
 
 def dump_state(state: ModelState) -> dict[str, Tensor]:
-    """Of an open block, it holds the filter at the start and the rows since then. The rest follows from those."""
-    start, fit = state.filter.block_start, state.fit
-    tensors = {
-        **_dump_belief(start.belief, "belief."),
-        **dump(start.prior, _PRIOR, "prior."),
-        "architecture": to_json(dump(state.architecture, ARCHITECTURE)),
-        "log_noise": torch.stack([start.noise.mean, start.noise.variance], 2),
-        "surprise_runs": start.surprise_runs,
-        **(dump(start.tuning, _TUNING, "drift.") if start.tuning else {}),
-        **(dump(state.filter.block.rows, _ROWS, "block.") if state.filter.block else {}),
-        **(dump(fit.waiting, _ROWS, "fit.waiting.") if fit and fit.waiting else {}),
-        **({"fit.precision": fit.running_precision} if fit and fit.running_precision is not None else {}),
-        **dump(state.inputs, _SCALE, "inputs."),
-        **dump(state.targets, _SCALE, "targets."),
-        **(dump(state.warmup, _ROWS, "warmup.") if state.warmup else {}),
-        **(_dump_belief(state.fit.base, "fit.base.") if state.fit and state.fit.base else {}),
-    }
-    counts = {
+    fit, past = state.fit, state.past_fits
+    stored = {
         "format": FORMAT,
+        "architecture": to_json(dump(state.architecture, ARCHITECTURE)),
         "num_outputs": state.num_outputs,
-        "updates": start.updates,
-        "replayed": start.replayed,
-        **({"drift.rows": start.tuning.rows} if start.tuning else {}),
+        **_dump_filter(state.filter),
+        **_dump_encoding(state.encoding),
+        **_dump_memory(state.gathered().memory),
         **dump(state.counters, _COUNTERS, "counters."),
-        **(dump(state.fit, _FIT, "fit.") | {"fit.gated": sorted(state.fit.gated)} if state.fit else {}),
+        **(dump(state.grown_prior, _PRIOR, "grown_prior.") if state.grown_prior else {}),
+        **(dump(fit, _FIT, "fit.") if fit else {}),
+        **(dump(fit.waiting, _ROWS, "fit.waiting.") if fit and fit.waiting else {}),
+        **(_dump_belief(fit.base, "fit.base.") if fit and fit.base else {}),
+        **(dump(PastFit(*zip(*past, strict=True)), _PAST_FIT, "past_fits.") if past else {}),
     }
     # States share their tensors, and must never see them change.
-    copies = {name: tensor.clone() for name, tensor in tensors.items()}
-    return copies | {name: torch.tensor(count, dtype=torch.int64) for name, count in counts.items()}
+    return {
+        name: value.clone() if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.int64)
+        for name, value in stored.items()
+        if value is not None
+    }
 
 
 def load_state(stored: Mapping[str, Tensor], architecture: Architecture, structure: Structure) -> ModelState:
     """Raises a KeyError for what is missing. An open block's rows have yet to be absorbed, by `redo_block`."""
-
-    def counts(fields: Fields, prefix: str) -> dict[str, Any]:
-        return {field: tuple(t.tolist()) if t.ndim else t.item() for field, t in load(stored, fields, prefix).items()}
-
-    def rows(prefix: str) -> Rows | None:
-        return Rows(**load(stored, _ROWS, prefix)) if f"{prefix}x" in stored else None
-
-    stored, fit = {name: tensor.clone() for name, tensor in stored.items()}, None
+    stored, fit, past = {name: tensor.clone() for name, tensor in stored.items()}, None, list[PastFit]()
     if "fit.size" in stored:
-        has_base = any(name.startswith("fit.base.") for name in stored)
-        base = _load_belief(stored, structure, "fit.base.") if has_base else None
-        gated = frozenset(stored["fit.gated"].tolist())
-        fit = Fit(
-            base=base,
-            gated=gated,
-            waiting=rows("fit.waiting."),
-            running_precision=stored.get("fit.precision"),
-            **counts(_FIT, "fit."),
-        )
-    start = FilterState(
-        belief=_load_belief(stored, structure, "belief."),
-        prior=Prior(**load(stored, _PRIOR, "prior.")),
-        noise=NoiseBelief(*(part.contiguous() for part in stored["log_noise"].unbind(2))),
-        surprise_runs=stored["surprise_runs"],
-        updates=int(stored["updates"]),
-        replayed=int(stored["replayed"]),
-        tuning=DriftTuning(**load(stored, _TUNING, "drift."), rows=int(stored["drift.rows"]))
-        if "drift.rows" in stored
-        else None,
-    )
+        base = _load_belief(stored, structure, "fit.base.") if "fit.base.mean" in stored else None
+        fit = Fit(base=base, waiting=_load_rows(stored, "fit.waiting."), **_load_counts(stored, _FIT, "fit."))
+    if "past_fits.rows_id" in stored:
+        past = [PastFit(*each) for each in zip(*PastFit(**_load_counts(stored, _PAST_FIT, "past_fits.")), strict=True)]
+    after = _load_filter(stored, structure)
     return ModelState(
-        filter=start._replace(block=OpenBlock(start, block)) if (block := rows("block.")) else start,
+        filter=after,
         architecture=architecture,
-        inputs=load_scale(stored, "inputs."),
-        targets=load_scale(stored, "targets."),
+        encoding=load_encoding(stored),
         num_outputs=int(stored["num_outputs"]),
+        memory=_load_memory(stored, structure, after.belief),
         fit=fit,
-        counters=Counters(**counts(_COUNTERS, "counters.")),
-        warmup=rows("warmup."),
+        past_fits=tuple(past),
+        counters=Counters(**_load_counts(stored, _COUNTERS, "counters.")),
+        grown_prior=Prior(**load(stored, _PRIOR, "grown_prior.")) if "grown_prior.mean" in stored else None,
     )
 
 
-def load_scale(stored: Mapping[str, Tensor], prefix: str) -> Scale:
-    return Scale(**load(stored, _SCALE, prefix), final=not stored[f"{prefix}warmup_left"].any())
+def load_encoding(stored: Mapping[str, Tensor]) -> Encoding:
+    features = _load_features(from_json(stored["features"])) if "features" in stored else None
+    inputs, targets = (Scale(**load(stored, _SCALE, prefix)) for prefix in ("inputs.", "targets."))
+    bounds = [Bounds(**load(stored, _BOUNDS, prefix)) for prefix in ("gate.inputs.", "gate.targets.")]
+    return Encoding(
+        features, inputs, targets, Gate(bounds[0], bounds[1], stored.get("gate.stuck")), int(stored["scale_rows"])
+    )
 
 
-def dump_tables(tables: TableMemory) -> dict[str, Any]:
+def dump_tables(tables: KnownTables) -> dict[str, Any]:
     schema = tables.schema and {
         **dump(tables.schema, _SCHEMA),
         "inputs": [dump(column, _COLUMN) for column in tables.schema.inputs],
         "targets": [dump(column, _COLUMN) for column in tables.schema.targets],
         "spelling": dump(tables.schema.spelling, _SPELLING),
     }
-    return {"schema": schema, "absorbed": tables.absorbed}
+    digests, learnt_at = map(torch.tensor, tables.ledger.entries)
+    earlier = tables.earlier and {
+        "fingerprints": tables.earlier.fingerprints,
+        "features": tables.earlier.features and _dump_features(tables.earlier.features),
+    }
+    return {"schema": schema, "digests": digests, "learnt_at": learnt_at, "earlier": earlier}
 
 
-def load_tables(stored: Mapping[str, Any]) -> TableMemory:
+def load_tables(stored: Mapping[str, Any]) -> KnownTables:
     if schema := stored["schema"]:
         from pgf_lightning.tables.schema import Column, Schema, Spelling  # pandas loads slowly.
 
         inputs, targets = ([Column(**load(each, _COLUMN)) for each in schema[part]] for part in ("inputs", "targets"))
         spelling = Spelling(**load(schema["spelling"], _SPELLING))
         schema = Schema(inputs=inputs, targets=targets, spelling=spelling, **load(schema, _SCHEMA))
-    return TableMemory(schema, stored["absorbed"])
+    if earlier := stored["earlier"]:
+        earlier = WholeTables(earlier["fingerprints"], earlier["features"] and _load_features(earlier["features"]))
+    return KnownTables(schema, Ledger(((stored["digests"].cpu().numpy(), stored["learnt_at"].cpu().numpy()),)), earlier)
+
+
+def _dump_filter(state: FilterState) -> dict[str, Any]:
+    """Of an open block, it holds the filter at the start and the rows since then. The rest follows from those."""
+    start = state.block_start
+    return {
+        **_dump_belief(start.belief, "belief."),
+        **dump(start.prior, _PRIOR, "prior."),
+        "log_noise": torch.stack([start.noise.mean, start.noise.variance], 2),
+        "updates": start.updates,
+        "replayed": start.replayed,
+        **(dump(start.tuning, _TUNING, "drift.") | {"drift.rows": start.tuning.rows} if start.tuning else {}),
+        **(dump(start.anchor, _ANCHOR, "anchor.") if start.anchor else {}),
+        **(dump(state.block.rows, _ROWS, "block.") if state.block else {}),
+    }
+
+
+def _load_filter(stored: Mapping[str, Tensor], structure: Structure) -> FilterState:
+    has_tuning = "drift.rows" in stored
+    start = FilterState(
+        belief=_load_belief(stored, structure, "belief."),
+        prior=Prior(**load(stored, _PRIOR, "prior.")),
+        noise=NoiseBelief(*(part.contiguous() for part in stored["log_noise"].unbind(2))),
+        updates=int(stored["updates"]),
+        replayed=int(stored["replayed"]),
+        tuning=DriftTuning(**load(stored, _TUNING, "drift."), rows=int(stored["drift.rows"])) if has_tuning else None,
+        anchor=Anchor(stored["anchor.point"], stored.get("anchor.precision")) if "anchor.point" in stored else None,
+    )
+    return start._replace(block=OpenBlock(start, block)) if (block := _load_rows(stored, "block.")) else start
+
+
+def _dump_encoding(encoding: Encoding) -> dict[str, Any]:
+    return {
+        "features": to_json(_dump_features(encoding.features)) if encoding.features else None,
+        **dump(encoding.inputs, _SCALE, "inputs."),
+        **dump(encoding.targets, _SCALE, "targets."),
+        **dump(encoding.gate.inputs, _BOUNDS, "gate.inputs."),
+        **dump(encoding.gate.targets, _BOUNDS, "gate.targets."),
+        "gate.stuck": encoding.gate.stuck,
+        "scale_rows": encoding.rows,
+    }
+
+
+def _dump_features(features: Features) -> dict[str, Any]:
+    return {"kinds": list(features.kinds), "items": [dump(feature, _FEATURE) for feature in features.items]}
+
+
+def _load_features(stored: Mapping[str, Any]) -> Features:
+    return Features(tuple(stored["kinds"]), tuple(Feature(**load(item, _FEATURE)) for item in stored["items"]))
+
+
+def _dump_memory(memory: Memory) -> dict[str, Any]:
+    """The base of an empty memory is the belief itself, and is not stored twice."""
+    return {
+        **dump(memory.rows, _ROWS, "memory."),
+        **dump(memory.schedule, _SCHEDULE, "memory."),
+        "memory.numbers": torch.from_numpy(memory.numbers),
+        "memory.errors": torch.from_numpy(memory.errors).nan_to_num(-1.0),
+        "memory.first": memory.first,
+        "memory.has_base": memory.base is not None,
+        **(_dump_belief(memory.base, "memory.base.") if memory.base and memory.rows.size else {}),
+    }
+
+
+def _load_memory(stored: Mapping[str, Tensor], structure: Structure, belief: Belief) -> Memory:
+    rows, errors, base = Rows(**load(stored, _ROWS, "memory.")), stored["memory.errors"], None
+    if stored["memory.has_base"]:
+        base = _load_belief(stored, structure, "memory.base.") if rows.size else belief
+    numbers, errors = stored["memory.numbers"].cpu().numpy(), errors.masked_fill(errors < 0, torch.nan).cpu().numpy()
+    return Memory(
+        rows, numbers, errors, Schedule(**_load_counts(stored, _SCHEDULE, "memory.")), int(stored["memory.first"]), base
+    )
+
+
+def _load_counts(stored: Mapping[str, Tensor], fields: Fields, prefix: str) -> dict[str, Any]:
+    return {field: tuple(t.tolist()) if t.ndim else t.item() for field, t in load(stored, fields, prefix).items()}
+
+
+def _load_rows(stored: Mapping[str, Tensor], prefix: str) -> Rows | None:
+    return Rows(**load(stored, _ROWS, prefix)) if f"{prefix}x" in stored else None
 
 
 def _dump_belief(belief: Belief, prefix: str) -> dict[str, Tensor]:

@@ -14,27 +14,28 @@ from pgf_lightning.checkpoints import migrations, schema
 from pgf_lightning.checkpoints.objects import describe_settings, store_module
 from pgf_lightning.model.architecture import Architecture
 from pgf_lightning.model.learner import Learner
-from pgf_lightning.tables.memory import TableMemory
+from pgf_lightning.tables.known import KnownTables
 
 # Under other values of these, the stored numbers would describe another model.
 _BINDING = ("likelihood", "noise_variance", "rank", "members", "prior", "prior_variance")
 _FOLLOWING = ("hidden", "activation", "subspace", "covariance", "standardize")  # Left open, they follow the stored one.
 
 
-def make_header(learner: Learner, tables: TableMemory) -> dict[str, Any]:
+def make_header(learner: Learner, tables: KnownTables) -> dict[str, Any]:
     resolved = schema.dump(learner.state.architecture, schema.ARCHITECTURE) if learner.state else {}
     settings = describe_settings(learner.settings) | resolved
     header = {"format": schema.FORMAT, "settings": settings, "tables": schema.dump_tables(tables)}
     return header if (network := learner.settings.network) is None else header | {"network": store_module(network)}
 
 
-def open_checkpoint(checkpoint: dict[str, Any], learner: Learner) -> TableMemory:
+def open_checkpoint(checkpoint: dict[str, Any], learner: Learner) -> KnownTables:
     """Migrate its `state_dict` in place, and return its tables. Raises unless it suits the learner's settings."""
     header = migrations.header_of(checkpoint)
     if learner.settings.network is not None and "network" not in header:
         raise ValueError("the checkpoint was trained with the built-in MLP, so it cannot take a network")
-    checkpoint["state_dict"] = _migrated(checkpoint["state_dict"], header["settings"], learner)
-    return schema.load_tables(header["tables"])
+    tables = migrations.tables_of(header)
+    checkpoint["state_dict"] = _migrated(checkpoint["state_dict"], header["settings"], learner, tables)
+    return schema.load_tables(tables)
 
 
 def to_tensors(learner: Learner) -> dict[str, Tensor]:
@@ -70,9 +71,14 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
-def _migrated(tensors: Mapping[str, Tensor], settings: Mapping[str, Any], learner: Learner) -> dict[str, Tensor]:
+def _migrated(
+    tensors: Mapping[str, Tensor],
+    settings: Mapping[str, Any],
+    learner: Learner,
+    tables: Mapping[str, Any] | None = None,
+) -> dict[str, Tensor]:
     """Raises unless the settings under which they were stored suit the learner."""
-    tensors = migrations.migrate(tensors, settings, learner.likelihood.classifies)
+    tensors = migrations.migrate(tensors, settings, learner.likelihood.classifies, tables)
     own = describe_settings(learner.settings)
     stored = {**settings, **(schema.from_json(tensors["architecture"]) if "architecture" in tensors else {})}
     for name in (*_FOLLOWING, *_BINDING):
@@ -84,8 +90,12 @@ def _migrated(tensors: Mapping[str, Tensor], settings: Mapping[str, Any], learne
 def _restore(learner: Learner, stored: Mapping[str, Tensor]) -> None:
     architecture = Architecture(**schema.load(schema.from_json(stored["architecture"]), schema.ARCHITECTURE))
     architecture = architecture._replace(num_samples=learner.settings.num_samples or architecture.num_samples)
-    inputs, num_outputs = schema.load_scale(stored, "inputs."), int(stored["num_outputs"])
-    config = learner.assembly.filter_for(architecture, inputs, num_outputs)
+    encoding = schema.load_encoding(stored)
+    if encoding.features:
+        learner.declare(encoding.features.kinds)
+    config = learner.assembly.filter_for(
+        architecture, encoding.inputs, int(stored["num_outputs"]), len(encoding.targets.center)
+    )
     if (size := stored["prior.mean"].shape[1]) != (own := config.subspace.network.num_weights):
         raise ValueError(f"the stored belief covers {size:,} weights, but this model learns {own:,}")
     learner.state = schema.load_state(stored, architecture, config.structure)

@@ -75,7 +75,7 @@ def _add_table_commands(commands: Any) -> None:
             parser.epilog = "With --config in place of --data.path, it predicts that config's test rows."
             add("--level", type=float, default=0.9, help="the intervals' probability (default: 0.9)")
         elif name == "update":
-            add("--data.shuffle", dest="shuffle", type=_boolean, help="true if the table is sorted")
+            add("--data.shuffle", dest="shuffle", type=_boolean, help="true to absorb the rows in a random order")
             add("--again", action="store_true", help="absorb rows even if the model has had them before")
         else:
             add("--n", "-n", type=int, default=10, help="how many rows (default: 10)")

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,11 @@ import yaml
 from filelock import FileLock
 
 from pgf_lightning.checkpoints.store import read_checkpoint
-from pgf_lightning.model import driver
-from pgf_lightning.model.stream import RowStream
+from pgf_lightning.tables import updating
 from pgf_lightning.tables.chunks import Chunk, name_key
+from pgf_lightning.tables.encoder import Encoder
 from pgf_lightning.tables.inference import numeric_schema
 from pgf_lightning.tables.reading import Table, open_table
-from pgf_lightning.tables.schema import Encoder
 from pgf_lightning.tables.spelling import Spelling
 from pgf_lightning.tables.spool import Spool
 from pgf_lightning.tables.writing import prediction_columns, write_csv
@@ -75,18 +73,18 @@ def _update(arguments: argparse.Namespace) -> None:
     with FileLock(f"{output.resolve()}.lock"):  # Or one of two updates at once would be lost.
         model = _load(arguments.ckpt_path)
         encoder, chunks = _open(model, arguments)
-        first = next(chunks)
-        rows, skipped = Spool.of(encoder, chain([first], chunks))
-        known = 0 if arguments.again else rows.longest_prefix(model.tables.absorbed)
-        if known == rows.size:
+        before, spool = encoder.schema, Spool.of(encoder, chunks, grows=True).with_rows()
+        model.tables, size = updating.absorb(
+            model.learner, model.tables, encoder.schema, spool, not arguments.again, bool(arguments.shuffle)
+        )
+        if not size:
             raise ValueError(f"the model has already absorbed {arguments.path}. Pass --again to count its rows twice")
-        size, seed = rows.size - known, model.learner.settings.seed
-        stream = RowStream(rows, bool(arguments.shuffle), seed, lambda row: f"{first.unit} {rows.place(row)}", known)
-        driver.update(model.learner, stream.blocks(0), stream.name_position)
-        model.tables.remember(rows.size, rows.digest())
         model.save(output)
-    notes = [f"{known:,} had been absorbed before"] * bool(known) + [f"{skipped:,} had no target"] * bool(skipped)
-    print(f"Absorbed {size:,} rows{''.join(f'; {note}' for note in notes)}. {output} has now seen {model.rows_seen:,}.")
+    if news := encoder.schema.describe_since(before):
+        print(news)
+    counts = {"had been absorbed before": spool.size - size, "had no target": spool.unlabelled}
+    notes = "".join(f"; {count:,} {note}" for note, count in counts.items() if count)
+    print(f"Absorbed {size:,} rows{notes}. {output} has now seen {model.rows_seen:,}.")
 
 
 def _load(path: Path) -> ProgressiveNet:
@@ -96,8 +94,7 @@ def _load(path: Path) -> ProgressiveNet:
 
 def _open(model: ProgressiveNet, arguments: argparse.Namespace, rows: Any = None) -> tuple[Encoder, Iterator[Chunk]]:
     table = Table(rows or arguments.path, arguments.encoding, arguments.delimiter, arguments.sheet)
-    state = model.learner.current
-    widths = state.inputs.center.numel(), len(state.targets.center)
+    widths = [shape.numel() for shape in model.learner.current.encoding.shapes]
     spelling = Spelling.of(arguments.decimal, arguments.dayfirst, yaml.safe_load(arguments.na_values or ""))
     return open_table(table, lambda first: model.tables.schema or numeric_schema(first.names, *widths), spelling)
 

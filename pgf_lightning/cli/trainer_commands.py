@@ -99,7 +99,7 @@ class Command(LightningCLI):
         try:
             getattr(trainer, self.name)(self.model, datamodule=self.datamodule, **options)
             if self.name == "fit":
-                self._score()
+                self._finish_fit()
         finally:
             for callback in trainer.callbacks:  # type: ignore[attr-defined]
                 if isinstance(callback, StreamCheckpoint) and callback.path:
@@ -109,6 +109,20 @@ class Command(LightningCLI):
             for logger in trainer.loggers:
                 if isinstance(logger, WandbLogger):
                     logger.experiment.finish()
+
+    def _finish_fit(self) -> None:
+        """Score the held-out rows, and then learn a table's. A fit that was cut short must be able to resume."""
+        trainer, data, fit = self.trainer, self.datamodule, self.model.learner.fit
+        is_complete = (
+            fit and fit.replaying and not fit.epoch_and_position[1] and trainer.global_step != trainer.max_steps
+        )
+        self._score()
+        if is_complete and hasattr(data, "learn_held_out") and not data.keep_held_out:
+            if (count := data.learn_held_out(self.model)) and trainer.is_global_zero:
+                print(f"Learnt the {count:,} held-out rows too.")
+            for callback in trainer.callbacks:  # type: ignore[attr-defined]
+                if count and isinstance(callback, StreamCheckpoint):
+                    callback.save(trainer)
 
     def _score(self) -> None:
         splits = getattr(self.datamodule, "splits", None)

@@ -12,10 +12,10 @@ from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.drift import Drift
 from pgf_lightning.filter.drift_tuning import DriftTuning
-from pgf_lightning.filter.gate import Innovation
+from pgf_lightning.filter.innovation import Innovation
 from pgf_lightning.filter.noise import NoiseBelief
 from pgf_lightning.filter.state import FilterState, OpenBlock, StepInfo
-from pgf_lightning.filter.update import Replay, Setup, update
+from pgf_lightning.filter.update import Replay, Setup, follows_noise, update
 from pgf_lightning.likelihoods import LocationLikelihood, Units
 
 _REPLAY_PROCESS_NOISE = 0.15  # Of the noise's usual amount. It then remembers about a quarter of a pass.
@@ -29,7 +29,9 @@ def absorb(
     while done < count:
         start = state.block_start
         held = state.updates - start.updates
-        room = max(config.block_length(start.updates - start.replayed) - held, 1)
+        room = max(
+            (config.block_rows if start.anchor else config.block_length(start.updates - start.replayed)) - held, 1
+        )
         rows = Rows(x, y) if count <= room and not done else Rows(x[done : done + room], y[done : done + room])
         whole = Rows.join([state.block.rows, rows]) if state.block else rows
         if count - done < room:
@@ -61,17 +63,16 @@ def forget(config: Filter, state: FilterState, base: Belief | None, share: float
 
 
 def learn_noise(
-    config: Filter, state: FilterState, parts: list[Innovation], replay: Replay | None, counts: Tensor | None = None
+    config: Filter, state: FilterState, parts: list[Innovation], replay: Replay | None, counts: Tensor | None
 ) -> NoiseBelief:
-    """From a block's innovations."""
+    """From a block's innovations, or those of them that `counts` (M, n, T) marks."""
     assert isinstance(config.likelihood, LocationLikelihood)
     residuals, variances = parts[0] if len(parts) == 1 else (torch.cat(each, 1) for each in zip(*parts, strict=True))
+    rows = residuals.shape[1] if counts is None else counts.sum(1, dtype=residuals.dtype)
     if replay:
-        noise = state.noise.predict(residuals.shape[1], replay.rows, _REPLAY_PROCESS_NOISE * replay.power**2)
-    elif config.drifts:
-        noise = state.noise.predict(residuals.shape[1], None)
+        noise = state.noise.predict(rows, replay.rows, _REPLAY_PROCESS_NOISE * replay.power**2)
     else:
-        noise = state.noise.predict(residuals.shape[1], state.updates)
+        noise = state.noise.predict(rows, None if config.drifts else state.updates - state.replayed)
     return noise.update(residuals, variances, config.likelihood.log_evidence, counts)
 
 
@@ -86,7 +87,7 @@ def _setup(config: Filter, start: FilterState, units: Units, replay: Replay | No
     drifts = config.process_noise and not replay
     drift = Drift.of(start.belief.mean, start.prior, process_noise(config, start)) if drifts else None
     tunes = complete and config.process_noise == "auto" and not replay
-    return Setup(config, units, start.belief.mean, drift, replay, tunes)
+    return Setup(config, units, start.point, drift, replay, tunes)
 
 
 def _complete(
@@ -108,19 +109,17 @@ def _complete(
 
 
 def _learnt_noise(config: Filter, state: FilterState, infos: list[StepInfo], replay: Replay | None) -> NoiseBelief:
-    noise, counts, parts = state.noise, None, []
-    if not config.learns_noise:
-        return noise
-    for info in infos:
-        innovation = Innovation.of(info.forecast, info.y, info.units)
-        if info.gated or replay:
-            median = info.noise.median[:, None]
-            innovation = innovation.clipped(median, innovation.is_outlier(median) & info.gated)
-            innovation = innovation.left_out(median) if replay else innovation
-        parts.append(innovation)
+    if not follows_noise(config, state):
+        return state.noise
+    noise, units = state.noise, infos[0].units
+    parts = [Innovation.of(info.forecast, info.y, units) for info in infos]
+    if replay:
+        parts = [part.left_out(noise.median[:, None]) for part in parts]
+    counts = None if units.stuck is None else units.is_fresh(torch.cat([info.y for info in infos]))
     if len(parts) > 1 or infos[0].noise is not noise:  # Rows from before a noise was raised no longer speak for it.
         same = ((info.noise.mean == noise.mean) & (info.noise.variance == noise.variance) for info in infos)
-        counts = torch.cat([each[:, None].expand(-1, info.size, -1) for each, info in zip(same, infos, strict=True)], 1)
+        same_noise = [each[:, None].expand(-1, info.size, -1) for each, info in zip(same, infos, strict=True)]
+        counts = torch.cat(same_noise, 1) & (True if counts is None else counts)
     return learn_noise(config, state, parts, replay, counts)
 
 

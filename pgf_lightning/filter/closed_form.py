@@ -5,13 +5,13 @@ import sys
 import torch
 from torch import Tensor
 
-from pgf_lightning.filter.conditioning import Conditioning, Terms, surprise
+from pgf_lightning.filter.conditioning import Conditioning, Terms
 from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.drift_tuning import Sensitivity
-from pgf_lightning.filter.gate import PREDICTIVE_SDS
+from pgf_lightning.filter.innovation import SURPRISING_SDS
 from pgf_lightning.filter.projection import Projection, whiten
 from pgf_lightning.filter.state import FilterState
-from pgf_lightning.likelihoods import Summary, Units
+from pgf_lightning.likelihoods import Units
 from pgf_lightning.linalg import diagonal
 
 
@@ -41,7 +41,7 @@ def in_closed_form(
         own = root.unflatten(2, y.shape).unflatten(1, y.shape).diagonal(0, 1, 3).movedim(3, 1)  # Each row's part of L.
         residuals = (own * innovations.reshape(members, rows, 1, outputs)).sum(3)
         forecast = targets - residuals, own.square().sum(3).sub_(noise)
-    count = rows if terms.checked else _calm_rows(config, state, innovations, forecast, y, units, terms)
+    count = rows if terms.checked else _calm_rows(innovations, outputs, terms)
     if not count:
         return None
     if count < rows:
@@ -58,12 +58,8 @@ def in_closed_form(
     return Conditioning(gain, innovations, None, count, forecast, (), Sensitivity(lag, 1 - left))
 
 
-def _calm_rows(
-    config: Filter, state: FilterState, innovations: Tensor, forecast: Summary, y: Tensor, units: Units, terms: Terms
-) -> int:
+def _calm_rows(innovations: Tensor, outputs: int, terms: Terms) -> int:
     """How many come before the first that needs a closer look. This is a block's one wait for a GPU."""
-    if terms.watches and not config.learns_noise:
-        innovations = surprise(config, state, forecast, y, units).repeat_interleave(y.shape[1], 1) + 0 * innovations
     sizes = (innovations if innovations.shape[0] == 1 else innovations.abs().amax(0)).flatten().tolist()
-    limit = PREDICTIVE_SDS if terms.watches else sys.float_info.max
-    return next((index for index, size in enumerate(sizes) if not abs(size) <= limit), len(sizes)) // y.shape[1]
+    limit = SURPRISING_SDS if terms.watches else sys.float_info.max
+    return next((index for index, size in enumerate(sizes) if not abs(size) <= limit), len(sizes)) // outputs

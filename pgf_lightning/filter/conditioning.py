@@ -9,18 +9,15 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.drift_tuning import Sensitivity
-from pgf_lightning.filter.gate import Innovation
 from pgf_lightning.filter.progression import Progress
-from pgf_lightning.filter.state import FilterState
-from pgf_lightning.likelihoods import Summary, Units
+from pgf_lightning.likelihoods import Summary
 
 
 class Terms(NamedTuple):
     """How to absorb rows."""
 
-    powers: Sequence[float]  # Of the likelihood, for each member: below 1 for an outlier, and in damped replay.
+    powers: Sequence[float]  # Of the likelihood, for each member: below 1 for a surprise, and in damped replay.
     watches: bool  # Whether to stop at a surprising row.
     tunes: bool = False  # Whether to find the `Sensitivity` to the process noise.
     checked: bool = False
@@ -36,9 +33,3 @@ class Conditioning(NamedTuple):
     forecast: Summary
     progress: tuple[Progress, ...] = ()
     sensitivity: Sensitivity | None = None
-
-
-def surprise(config: Filter, state: FilterState, forecast: Summary, y: Tensor, units: Units) -> Tensor:
-    """For each member and row, (M, n, 1)."""
-    sizes = Innovation.of(forecast, y, units).surprise(state.noise.median.unsqueeze(1), config.learns_noise)
-    return sizes if y.shape[1] == 1 else sizes.amax(2, keepdim=True)

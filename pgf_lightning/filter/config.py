@@ -39,7 +39,6 @@ class Filter:
         noise_variance: One number, or one for each target. By default it is learnt, starting from 0.05.
         sampler: Gives the points that stand for N(0, I).
         step_rule: Gives the size of each progression step.
-        gate: Whether to give outliers almost no weight, and to follow shifts. It expects targets of variance 1.
         device: Where the state and the samples live.
         sample_set: Evaluates and weighs the points. A subclass can share that among processes.
 
@@ -59,7 +58,6 @@ class Filter:
     rank: int = 32
     process_noise: float | Literal["auto"] = 0.0
     forgetting: float = 0.0
-    gate: bool = False
     seed: int = 0
     device: torch.device | str = "cpu"
     sample_set: type[SampleSet] = SampleSet
@@ -117,10 +115,6 @@ class Filter:
         return min(max(round(0.1 / self.forgetting), 1), 50)
 
     @cached_property
-    def gates(self) -> bool:
-        return self.gate and isinstance(self.likelihood, LocationLikelihood)
-
-    @cached_property
     def samples(self) -> SampleSet:
         half = draw_half(self.sampler, self.num_samples or default_num_samples(self.subspace), self.subspace.dimension)
         return self.sample_set(half.to(self.device))
@@ -154,7 +148,7 @@ class Filter:
 def check_numbers(options: Any) -> None:
     """Of a `Filter`, or of the model's settings, which have the same names."""
     check_range("rank", options.rank, "[", 1, 1000, "]", whole=True)
-    if options.process_noise != "auto":
+    if options.process_noise not in ("auto", None):
         check_range("process_noise", options.process_noise, "[", 0, math.inf, ")")
     check_range("forgetting", options.forgetting, "[", 0, 1, ")")
     check_counts(max_steps_per_row=options.max_steps_per_row)

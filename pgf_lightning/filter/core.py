@@ -37,7 +37,7 @@ def init(config: Filter, mean: Any, covariance: Any = 1.0) -> FilterState:
     """
     belief = config.structure.belief_from(mean, covariance, config.device)
     noise = config.initial_noise(len(belief.mean), _units(config).target_std)
-    return FilterState.of(belief, Prior(belief.mean, belief.variance), noise)
+    return FilterState(belief, Prior(belief.mean, belief.variance), noise)
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""Following a world that changes: gradually by the predict step, and abruptly after a shift.
+"""The predict step, by which the filter follows a world that changes.
 
 Under process noise q, a weight of prior variance v follows  θ ← θ₀ + a (θ − θ₀) + N(0, q),  with a² = 1 − q / v.
 That adds q to a small variance, but can never take it past v. θ₀ is the mean at the start of the block. The prior's
@@ -14,9 +14,7 @@ from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.filter.projection import Projection
 
-SHIFT_RUN = 8  # A lead of this many surprising rows over calm ones is no accident.
 _MOST_LOST = 0.5  # 1 − a², at most. A block divides by a power of a.
-_SHIFT_SHARE = 0.25
 
 
 class Drift(NamedTuple):
@@ -54,11 +52,3 @@ class Drift(NamedTuple):
         gained = (by_row * logs.sinh_().mul_(self.variance[:, None, None])).flatten(1, 2)
         cross_covariance = belief.times(decayed).add_(gained, alpha=-2)
         return Projection(center, cross_covariance.bmm(decayed.mT), cross_covariance, decayed.bmm)
-
-
-def after_shift(belief: Belief, prior: Prior, jumps: Tensor, biases: list[int]) -> Belief:
-    """Free the output biases by the jumps (M, T) in their targets, and the other weights in proportion."""
-    share = _SHIFT_SHARE * jumps.square().amax(1, keepdim=True).clamp(max=1)
-    added = share * prior.variance
-    added[:, biases[: jumps.shape[1]]] += jumps[:, : len(biases)].square()
-    return belief.rescaled((1 - share).sqrt().expand_as(added), added)

@@ -40,11 +40,7 @@ class NoiseBelief(NamedTuple):
         """E[eˢ]: the noise variance that predictions use."""
         return self.mean.add(self.variance, alpha=0.5).exp_()
 
-    @property
-    def collapsed(self) -> Tensor:
-        return self.mean < _FLOOR + 1
-
-    def predict(self, rows: int, horizon: int | None, weight: float = 1.0) -> "NoiseBelief":
+    def predict(self, rows: int | Tensor, horizon: int | None, weight: float = 1.0) -> "NoiseBelief":
         """The predict step for `rows` rows, under which it remembers a fixed share of `horizon` rows.
 
         Without a horizon, the noise drifts.
@@ -69,17 +65,16 @@ class NoiseBelief(NamedTuple):
         shrinkage = second.addcmul(shift, shift, value=-1).clamp_(min=0.1)
         return NoiseBelief(self.mean.addcmul(deviation, shift).clamp_(min=_FLOOR), self.variance * shrinkage)
 
+    def scaled(self, factor: Tensor, freedom: Tensor) -> "NoiseBelief":
+        """By each member's factor (M, 1), as estimated with that many degrees of freedom over all its targets."""
+        variance = (2 * self.mean.shape[1] / freedom).clamp(max=1).expand_as(self.mean).contiguous()
+        return NoiseBelief((self.mean + factor.clamp(min=0).log()).clamp_(min=_FLOOR), variance)
+
     def revive(self, residuals: Tensor, where: Tensor) -> "NoiseBelief":
         """Repeated or noise-free rows drive the noise so low that the next real one would tear the belief apart."""
         level = 2 * (residuals.abs() / _MOST_SDS).log()
-        return self._raised(level, where & (level > self.mean))
-
-    def restart(self, residuals: Tensor, where: Tensor) -> "NoiseBelief":
-        """Start again, from a level at which `residuals` are believable."""
-        return self._raised(INITIAL_MEAN + 2 * residuals.abs().clamp(max=1).log(), where)
-
-    def _raised(self, level: Tensor, where: Tensor) -> "NoiseBelief":
-        return NoiseBelief(level.maximum(self.mean).where(where, self.mean), self.variance.masked_fill(where, 1))
+        where = where & (level > self.mean)
+        return NoiseBelief(level.where(where, self.mean), self.variance.masked_fill(where, 1))
 
 
 @lru_cache(maxsize=4)

@@ -21,7 +21,7 @@ class Predictor:
 
     def __init__(self, config: Filter, state: FilterState, units: Units) -> None:
         self.likelihood, self.subspace, self.belief = config.likelihood, config.subspace, state.belief
-        self.subspace = self.subspace.around(state.block.start.belief.mean) if state.block else self.subspace
+        self.subspace = self.subspace.around(state.point)
         self.members, self.device = len(state.noise.mean), units.scale.device
         self.noise = units.with_noise(state.noise.expected).noise.expand(self.members, 1, -1)
         self.units = units._replace(noise=self.noise[0, 0])

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from pgf_lightning.distributions.outputs import GaussianOutputs, SampledOutputs
-from pgf_lightning.filter.conditioning import Conditioning, Terms, surprise
+from pgf_lightning.filter.conditioning import Conditioning, Terms
 from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.drift_tuning import Sensitivity
-from pgf_lightning.filter.gate import PREDICTIVE_SDS
+from pgf_lightning.filter.innovation import SURPRISING_SDS, Innovation
 from pgf_lightning.filter.progression import Draws, Progress, Samples, progress
 from pgf_lightning.filter.projection import Projection, whiten
 from pgf_lightning.filter.state import FilterState, join_forecasts
@@ -81,7 +81,8 @@ def _progress_row(
     draws = _draws(config, center, root.nan_to_num(0.0, 0.0, 0.0), x, state.updates)
     forecast = _forecast(config, center, covariance, samples := draws.first())
     if alarm is not None and terms.watches:
-        alarm.add_(surprise(config, state, forecast, y, units), alpha=1 / PREDICTIVE_SDS)
+        sizes = Innovation.of(forecast, y, units).surprise(state.noise.median.unsqueeze(1))
+        alarm.add_(sizes if y.shape[1] == 1 else sizes.amax(2, keepdim=True), alpha=1 / SURPRISING_SDS)
     noisy = units.with_noise(state.noise.median) if state.noise.mean.numel() else units
     log_likelihood, limit = partial(config.likelihood.log_prob, y=y, units=noisy), config.max_steps_per_row
     result = progress(samples, draws, log_likelihood, config.samples, config.step_rule, limit, terms.powers, alarm)

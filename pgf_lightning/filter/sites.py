@@ -13,11 +13,11 @@ from pgf_lightning._utils.rows import Rows
 from pgf_lightning.distributions.outputs import GaussianOutputs
 from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.covariances import Information
-from pgf_lightning.filter.gate import Innovation
+from pgf_lightning.filter.innovation import Innovation
 from pgf_lightning.filter.progression import Draws, Progress, progress
 from pgf_lightning.filter.projection import whiten
 from pgf_lightning.filter.state import FilterState
-from pgf_lightning.likelihoods import LocationLikelihood, Units
+from pgf_lightning.likelihoods import Units
 
 _CHUNK_VALUES = 2**22
 
@@ -27,8 +27,9 @@ class Sites(NamedTuple):
 
     root: Tensor  # (M, n K, D)
     gradient: Tensor  # (M, D)
-    innovation: Innovation | None  # With gated rows clipped.
+    innovation: Innovation | None
     progress: tuple[Progress, ...] = ()
+    misfit: Tensor | float = 0.0  # (M, 1): for Gaussian noise, the squared errors over its variance.
 
 
 def chunk_rows(config: Filter, members: int) -> int:
@@ -37,38 +38,30 @@ def chunk_rows(config: Filter, members: int) -> int:
     return max(_CHUNK_VALUES // (members * config.subspace.dimension * width), 1)
 
 
-def sites(config: Filter, state: FilterState, rows: Rows, units: Units, gate: Tensor | None, for_noise: bool) -> Sites:
-    """Of rows that the belief has seen before. Only those marked in `gate` (n,) may be gated."""
+def sites(config: Filter, state: FilterState, rows: Rows, units: Units, for_noise: bool) -> Sites:
+    """Of rows that the belief has seen before."""
     (mean, held, *_), likelihood, members = state.belief, config.likelihood, len(state.noise.mean)
     assert isinstance(held, Information)
     outputs, jacobian = config.subspace.network.linearize(mean, rows.x)
     outputs, units = outputs.view(members * rows.size, -1), units.with_noise(state.noise.median)
-    innovation, powers = None, outputs.new_ones(members, rows.size)
-    if for_noise or gate is not None or not config.has_closed_form:
+    innovation = None
+    if for_noise or not config.has_closed_form:
         whitened = held.whiten(jacobian).reshape(*outputs.shape, -1)
         forecast = GaussianOutputs(outputs, whitened @ whitened.mT)
-    if isinstance(likelihood, LocationLikelihood) and (for_noise or gate is not None):
-        median, summary = state.noise.median[:, None], likelihood.summarize(forecast)
+    if for_noise:
+        summary = likelihood.summarize(forecast)
         innovation = Innovation.of(tuple(part.view(members, rows.size, -1) for part in summary), rows.y, units)
-        if gate is not None:
-            gated = innovation.is_outlier(median) & gate[:, None]
-            innovation, powers = innovation.clipped(median, gated), innovation.power(median, gated)
     if not config.has_closed_form:
-        return _by_progression(config, state, forecast, jacobian, rows, units, powers)._replace(innovation=innovation)
-    weights = (powers[..., None] / units.noise).sqrt_()
+        return _by_progression(config, state, forecast, jacobian, rows, units)._replace(innovation=innovation)
+    weights = units.noise.rsqrt().expand(members, rows.size, -1).contiguous()
     errors = (units.standardize(rows.y) - outputs.view_as(weights)).mul_(weights)
     root = jacobian.mul_(weights.view(members, -1, 1))
-    return Sites(root, errors.view(members, 1, -1).bmm(root)[:, 0], innovation)
+    errors = errors.view(members, 1, -1)
+    return Sites(root, errors.bmm(root)[:, 0], innovation, misfit=errors.square().sum(2))
 
 
 def _by_progression(
-    config: Filter,
-    state: FilterState,
-    forecast: GaussianOutputs,
-    jacobian: Tensor,
-    rows: Rows,
-    units: Units,
-    powers: Tensor,
+    config: Filter, state: FilterState, forecast: GaussianOutputs, jacobian: Tensor, rows: Rows, units: Units
 ) -> Sites:
     """All rows progress at once, as members do. A site is the Gaussian factor that would have had the same effect."""
     members, size, count = len(jacobian), config.subspace.dimension, rows.size
@@ -78,7 +71,7 @@ def _by_progression(
     units = units._replace(noise=units.noise.expand(members, count, -1).flatten(0, 1)[:, None])
     log_likelihood = partial(config.likelihood.log_prob, y=rows.y.repeat(members, 1), units=units)
     rule, limit = config.step_rule, config.max_steps_per_row
-    result = progress(draws.first(), draws, log_likelihood, config.samples, rule, limit, powers.flatten().tolist())
+    result = progress(draws.first(), draws, log_likelihood, config.samples, rule, limit, [1.0] * (members * count))
     assert result is not None
     shift, change, steps = result
     values, vectors = torch.linalg.eigh(change)

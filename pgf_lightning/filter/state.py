@@ -25,30 +25,44 @@ class FilterState(NamedTuple):
         belief: The Gaussian over the weights: `mean` (M, D), `variance` (M, D) and `covariance` (M, D, D).
         prior: The independent Gaussians that forgetting returns to, and whose variances bound the process noise.
         noise: For each member and target, the Gaussian over the log of the noise variance.
-        surprise_runs: For each member, by how many the latest rows with a large innovation lead the calm ones.
         updates: The rows so far, replay included.
         replayed: How many of those were replayed.
         tuning: What `process_noise="auto"` has found, once it has seen a row.
+        anchor: The linearisation point, if a replay has fixed it. Otherwise it follows the mean, block by block.
         block: The block of rows that is under way, if any.
     """
 
     belief: Belief
     prior: Prior
     noise: NoiseBelief
-    surprise_runs: Tensor
     updates: int = 0
     replayed: int = 0
     tuning: DriftTuning | None = None
+    anchor: "Anchor | None" = None
     block: "OpenBlock | None" = None
-
-    @classmethod
-    def of(cls, belief: Belief, prior: Prior, noise: NoiseBelief) -> "FilterState":
-        return cls(belief, prior, noise, torch.zeros_like(prior.mean[:, 0], dtype=torch.int64))
 
     @property
     def block_start(self) -> "FilterState":
-        """Its mean is the linearisation point."""
         return self.block.start if self.block else self
+
+    def without_replay(self) -> "FilterState":
+        """For when the rows behind the anchor are gone. Its block must be closed."""
+        return self._replace(anchor=self.anchor and Anchor(self.anchor.point))
+
+    @property
+    def point(self) -> Tensor:
+        """Of the linearisation."""
+        return self.anchor.point if self.anchor else self.block_start.belief.mean
+
+
+class Anchor(NamedTuple):
+    """A linearisation point that stays. The model is then linear, and rows in any order give the same belief.
+
+    While it has a `precision`, the rows are at hand to replay, and Gaussian noise is taken from them too.
+    """
+
+    point: Tensor  # (M, D)
+    precision: Tensor | None = None  # (M, D, D): replay's running one, with which it goes on from there.
 
 
 class OpenBlock(NamedTuple):
@@ -66,7 +80,6 @@ class StepInfo(NamedTuple):
         units: How the network's units related to the data's.
         noise: The noise before these rows.
         progress: Each member's progression on the first row, then on the second. It is empty for a closed form.
-        gated: Whether any member took the row for an outlier. If so, n is 1.
     """
 
     forecast: Summary
@@ -74,7 +87,6 @@ class StepInfo(NamedTuple):
     units: Units
     noise: NoiseBelief
     progress: tuple[Progress, ...] = ()
-    gated: bool = False
 
     @property
     def size(self) -> int:

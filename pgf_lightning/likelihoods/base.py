@@ -10,6 +10,8 @@ from pgf_lightning.distributions import Prediction
 from pgf_lightning.distributions.mixture import MixturePrediction
 from pgf_lightning.distributions.outputs import Outputs
 
+SAME_READING = 1e-3  # Values closer than this many standard deviations are one and the same.
+
 Summary = tuple[Tensor, ...]
 """The few numbers that a prediction keeps for each row. Summaries of chunks concatenate along dim 0."""
 
@@ -22,6 +24,7 @@ class Units(NamedTuple):
     target_std: Tensor  # In the network's units: 1 if the targets are standardised.
     target_variance: Tensor
     noise: Tensor  # The noise variance in the network's units.
+    stuck: Tensor | None = None  # (k, T): targets that a stuck source keeps sending.
 
     @classmethod
     def of(cls, offset: Tensor, scale: Tensor, target_std: Tensor) -> "Units":
@@ -30,9 +33,15 @@ class Units(NamedTuple):
     def standardize(self, y: Tensor) -> Tensor:
         return (y - self.offset).div_(self.scale)
 
+    def is_fresh(self, y: Tensor) -> Tensor:
+        """Which of the targets y (n, T) say something about the noise, as (1, n, 1)."""
+        assert self.stuck is not None
+        same = (y[:, None] - self.stuck).abs() <= SAME_READING * self.scale * self.target_std
+        return ~same.all(2).any(1).view(1, -1, 1)
+
     def with_noise(self, shares: Tensor) -> "Units":
         """Take each member's variances (M, T), as shares of the targets' variance. The noise becomes (M, 1, T)."""
-        return Units(*self[:4], (shares * self.target_variance).unsqueeze(1)) if shares.shape[1] else self
+        return Units(*self[:4], (shares * self.target_variance).unsqueeze(1), self.stuck) if shares.shape[1] else self
 
 
 class Likelihood:

@@ -42,7 +42,7 @@ class Categorical(Likelihood):
     """Labels 0, 1, 2, …, from one logit for each class.
 
     Args:
-        num_classes: By default, enough for the labels of the training rows, or of a stream's warm-up.
+        num_classes: By default, the built-in MLP gets a further output whenever a higher label comes.
     """
 
     num_classes: int | None = None

@@ -6,12 +6,14 @@ A checkpoint stores these decisions, so a new default never changes a stored mod
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor
 
 from pgf_lightning.filter import ActivationSpace, OutputSpace, WeightSpace
 from pgf_lightning.filter.config import default_num_samples
 from pgf_lightning.filter.structure import CovarianceForm, Structure
 from pgf_lightning.filter.subspaces import Subspace
+from pgf_lightning.model.scaling import Scale
 from pgf_lightning.model.settings import Settings, SubspaceName
 from pgf_lightning.networks import MLP, ActivationName, ModuleNetwork, Network
 
@@ -58,8 +60,9 @@ def standardization(settings: Settings) -> bool | Literal["range"]:
     return settings.network is None if settings.standardize is None else settings.standardize
 
 
-def resolve(settings: Settings, example: Tensor, num_outputs: int, classifies: bool) -> Architecture:
-    """The arguments are those of `Architecture.build`."""
+@torch.inference_mode(False)  # A user's module must stay fit for autograd.
+def resolve(settings: Settings, inputs: Scale, num_outputs: int, classifies: bool) -> Architecture:
+    example = inputs.example(standardization(settings))
     if settings.network is None:
         chosen = _resolve_mlp(settings, example, num_outputs, classifies)
     else:

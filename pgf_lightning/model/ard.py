@@ -23,6 +23,7 @@ from pgf_lightning.networks import MLP
 
 # Bounds on  noise share × weights / rows,  the error that fitting every weight would add.
 _PLENTIFUL, _SCARCE = 0.06, 0.085
+_VERY_SCARCE = 0.15
 _MAX_STEP = 4.0  # For a variance, in one block of replay. The weights need time to follow.
 _LAYER_PSEUDO_COUNT = 2.0  # Imaginary weights that fit the current variance, so that tiny groups move little.
 _NARROWEST, _WIDEST = 1e-6, 30.0  # Relative to the initial prior. Above 0, so that a pruned group can come back.
@@ -54,7 +55,12 @@ def on_another_prior(held: Information, old: Prior, new: Prior) -> tuple[Informa
     if not failed.any():
         return moved, new
     kept = Prior(*(before.where(failed[:, None] > 0, after) for before, after in zip(old, new, strict=True)))
-    return on_another_prior(held, old, kept)
+    return Information(held.precision + (1 / kept.variance - 1 / old.variance).diag_embed()), kept
+
+
+def is_scarce(config: Filter, state: FilterState, rows: int) -> Tensor:
+    """For each member: whether the rows are so few and noisy that even an early look at them may prune."""
+    return state.noise.median.mean(1) * config.subspace.network.num_weights / rows > _VERY_SCARCE
 
 
 def regrown_prior(start: Prior, current: Prior) -> Prior:

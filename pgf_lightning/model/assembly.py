@@ -7,13 +7,17 @@ import psutil
 import torch
 from torch import Tensor
 
+from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import Filter, OutputSpace, adaptive_step, fixed_step, lcd_sampler, random_sampler
+from pgf_lightning.filter.blocks import close_block
 from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.filter.members import join_members
 from pgf_lightning.filter.sampling.sample_set import SampleSet
 from pgf_lightning.filter.structure import Structure
-from pgf_lightning.likelihoods import Likelihood, Units
-from pgf_lightning.model.architecture import Architecture
+from pgf_lightning.likelihoods import Categorical, Likelihood, LocationLikelihood, Units
+from pgf_lightning.model.architecture import Architecture, standardization
+from pgf_lightning.model.encoding import Encoding, Rules
+from pgf_lightning.model.features import Kind
 from pgf_lightning.model.priors import member_prior
 from pgf_lightning.model.scaling import Scale
 from pgf_lightning.model.settings import Settings
@@ -21,42 +25,107 @@ from pgf_lightning.model.state import ModelState
 from pgf_lightning.networks import ModuleNetwork
 
 MAX_DENSE_WEIGHTS = 20_000
+_MAX_CLASSES = 1_000
 _COVARIANCE_COPIES = 6  # Held at once while replaying.
-_PASSED_ON = ("noise_variance", "max_steps_per_row", "rank", "process_noise", "forgetting", "seed")
+_PASSED_ON = ("noise_variance", "max_steps_per_row", "rank", "forgetting", "seed")
 
 
 class Assembly:
-    """Keeps the latest parts that it built. A process that shares a fit has only some `members`, or samples."""
+    """Keeps the latest parts that it built. A process that shares a fit has only some `members`, or samples.
+
+    `kinds` are those of a table's columns, and None for arrays.
+    """
 
     def __init__(
-        self, settings: Settings, members: range | None = None, sample_set: type[SampleSet] = SampleSet
+        self,
+        settings: Settings,
+        kinds: tuple[Kind, ...] | None = None,
+        members: range | None = None,
+        sample_set: type[SampleSet] = SampleSet,
     ) -> None:
-        self.settings, self.likelihood = settings, cast(Likelihood, settings.likelihood)
+        self.settings, self.likelihood, self.kinds = settings, cast(Likelihood, settings.likelihood), kinds
         self.members, self.sample_set = members or range(settings.members), sample_set
+        self.grows = settings.network is None
+        self.drifts = bool(settings.process_noise or settings.forgetting)
+        self.revises = settings.memory > 0 and not self.drifts  # Replay would mix up old rows and new.
+        self.is_linear = settings.hidden == []
+        self.scales_targets = not self.likelihood.classifies
+        self.finds_stuck_targets = bool(
+            settings.memory and self.likelihood.has_noise_level and not settings.noise_variance
+        )
+        self._takes_new_classes = (
+            self.grows and self.likelihood.classifies and bool(kinds or self.likelihood == Categorical())
+        )
         self._filter: tuple[object, Filter] | None = None
-        self._units: tuple[Scale, Units] | None = None
+        self._units: tuple[Encoding, Units] | None = None
 
     def filter(self, state: ModelState) -> Filter:
-        return self.filter_for(state.architecture, state.inputs, state.num_outputs)
+        encoding = state.encoding
+        return self.filter_for(state.architecture, encoding.inputs, state.num_outputs, len(encoding.targets.center))
 
-    def filter_for(self, architecture: Architecture, inputs: Scale, num_outputs: int) -> Filter:
-        key = architecture, inputs.center.shape, inputs.center.device, self.settings.network is None and num_outputs
+    def filter_for(self, architecture: Architecture, inputs: Scale, num_outputs: int, num_targets: int) -> Filter:
+        key = architecture, inputs.center.shape, inputs.center.device, self.grows and num_outputs
         if self._filter is None or self._filter[0] != key:
             with torch.inference_mode(False):  # A user's module must stay fit for autograd.
-                self._filter = key, self._build(architecture, inputs.example(architecture.standardize), num_outputs)
+                example = inputs.example(architecture.standardize)
+                self._filter = key, self._build(architecture, example, num_outputs, num_targets)
         return self._filter[1]
+
+    def likelihood_of(self, state: ModelState | None) -> Likelihood:
+        return self.filter(state).likelihood if state else self.likelihood
+
+    def check_targets(self, state: ModelState | None, y: Tensor) -> None:
+        if self._takes_new_classes and y.shape[1] == 1:
+            return Categorical().check(y, _MAX_CLASSES)
+        return self.likelihood.check(y, state.num_outputs if state else None)
+
+    def outputs_for(self, y: Tensor, present: int, classes: int) -> int:
+        """How many the network needs for these targets, and for at least so many `classes`."""
+        if not (self._takes_new_classes and y.shape[1] == 1):
+            return present or self.likelihood.num_outputs(y)
+        classes = max(classes, Categorical().num_outputs(y))
+        return max(present or self.likelihood.num_outputs(y), classes if classes > 2 else 1)
+
+    def is_unusual(self, state: ModelState, rows: Rows) -> Tensor:
+        """Which rows the model was not made for."""
+        unusual = state.encoding.is_unusual(rows, self.grows)
+        return unusual | (rows.y >= max(state.num_outputs, 2)).any(1) if self._takes_new_classes else unusual
+
+    def rules(self, state: ModelState | None) -> Rules:
+        """Without a memory no row could be judged again, so there is no gate."""
+        standardize = state.architecture.standardize if state else standardization(self.settings)
+        gates = self.settings.memory > 0
+        return Rules(
+            self.kinds,
+            standardize,
+            gates and bool(standardize),
+            gates and isinstance(self.likelihood, LocationLikelihood),
+        )
 
     def units(self, state: ModelState) -> Units:
         """Without the noise, which changes from row to row."""
-        targets = state.targets
-        if self._units is None or self._units[0] is not targets:
+        encoding, targets = state.encoding, state.encoding.targets
+        if self._units is None or self._units[0] is not encoding:
             offset, scale = torch.zeros_like(targets.center), torch.ones_like(targets.center)
             if state.architecture.standardize not in (False, "range"):
                 offset, scale = self.likelihood.offset_and_scale(targets.center, targets.unit)
-            self._units = targets, Units.of(offset, scale, targets.unit / scale)
+            self._units = encoding, Units.of(offset, scale, targets.unit / scale)._replace(stuck=encoding.gate.stuck)
         return self._units[1]
 
-    def initial_prior(self, config: Filter, architecture: Architecture, inputs: Scale) -> Prior:
+    def with_closed_block(self, state: ModelState) -> ModelState:
+        if not state.filter.block:
+            return state
+        return state._replace(filter=close_block(self.filter(state), state.filter, self.units(state)))
+
+    def of_all_members(self, values: Tensor) -> Tensor:
+        """`values` (M, ...) of this process's members, and those of the others."""
+        return values
+
+    def initial_prior(self, state: ModelState) -> Prior:
+        """As it was before replay learnt it."""
+        return state.grown_prior or self.drawn_prior(self.filter(state), state.architecture, state.encoding.inputs)
+
+    def drawn_prior(self, config: Filter, architecture: Architecture, inputs: Scale) -> Prior:
         constant = (inputs.std == 0).cpu() & bool(architecture.standardize)
         draw = partial(member_prior, self.settings, config.subspace.network, architecture.prior_gains, constant)
         return Prior(*(part.to(inputs.std.device) for part in join_members([draw(member) for member in self.members])))
@@ -71,7 +140,7 @@ class Assembly:
             and not (self.settings.prior_variance or config.drifts)
         )
 
-    def _build(self, architecture: Architecture, example: Tensor, num_outputs: int) -> Filter:
+    def _build(self, architecture: Architecture, example: Tensor, num_outputs: int, num_targets: int) -> Filter:
         settings, subspace = self.settings, architecture.build(self.settings, example, num_outputs)
         network, sampler, step = subspace.network, settings.sampler, settings.step_size
         _check_size(Structure(architecture.covariance, network.layer_sizes, settings.rank), settings.members, example)
@@ -79,14 +148,15 @@ class Assembly:
             network.check_differentiable()
         if isinstance(sampler, str):
             sampler = lcd_sampler if sampler == "lcd" else partial(random_sampler, seed=settings.seed)
+        has_grown = self._takes_new_classes and num_outputs > num_targets
         return Filter(
             subspace,
-            self.likelihood,
+            Categorical() if has_grown else self.likelihood,
             sampler=sampler,
             num_samples=architecture.num_samples,
             step_rule=step if callable(step) else fixed_step(step) if step else adaptive_step,
             covariance=architecture.covariance,
-            gate=True,
+            process_noise=settings.process_noise or 0.0,
             device=example.device,
             sample_set=self.sample_set,
             **{name: getattr(settings, name) for name in _PASSED_ON},

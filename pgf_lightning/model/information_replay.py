@@ -11,70 +11,114 @@ import torch
 from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
-from pgf_lightning.filter import StepInfo
+from pgf_lightning.filter import FilterState, StepInfo
 from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.blocks import learn_noise
 from pgf_lightning.filter.covariances import Information, Prior
-from pgf_lightning.filter.gate import Innovation
+from pgf_lightning.filter.innovation import Innovation
 from pgf_lightning.filter.progression import Progress
 from pgf_lightning.filter.sites import Sites, chunk_rows, sites
+from pgf_lightning.filter.state import Anchor
 from pgf_lightning.filter.update import Replay
 from pgf_lightning.linalg import diagonal, plus_symmetric
 from pgf_lightning.model.ard import learnt_prior, on_another_prior
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.online import replayed_rows
 from pgf_lightning.model.state import ModelState
+
+_NOISE_STEPS, _NOISE_TOLERANCE = 4, 0.2  # Of MacKay's rule, and in the log of the noise.
 
 
 def absorb(
     assembly: Assembly, state: ModelState, rows: Rows, replay: Replay, learns_prior: bool
 ) -> tuple[ModelState, StepInfo]:
     """Let a block of rows replace its share of what the fit has learnt."""
-    state = _in_information_form(state)
-    config, after, base = assembly.filter(state), state.filter, state.fit and state.fit.base
+    state, rows = _in_information_form(state), state.admitted(rows)
+    config, units, after, base = assembly.filter(state), assembly.units(state), state.filter, _base(state)
     mean, held, prior = after.belief.mean, Information.of(after.belief.held), after.prior
     share = replay.power * rows.size / replay.rows
+    if not rows.size:
+        return state, StepInfo((), rows.y, units, after.noise)
 
-    precision, gradient, kept = held.precision, torch.zeros_like(mean), 1 - share
+    precision, gradient, kept = held.precision, share * _pull(mean, base, prior), 1 - share
     innovations, steps = list[Innovation](), list[Progress]()
     for each in _sites(assembly, state, [rows], config.learns_noise):
         precision, kept = plus_symmetric(precision, each.root, each.root, replay.power, kept), 1.0
         gradient.add_(each.gradient, alpha=replay.power)
-        if each.innovation and config.learns_noise:
+        if each.innovation:
             # Leverage is judged without the share that is forgotten, or scarce rows get too little noise.
             innovations.append(each.innovation.left_out(after.noise.median[:, None] * max(1 - share, 0.5)))
         steps += each.progress
-    precision = precision * kept if precision is held.precision else precision  # Every row was set aside.
-    if base:
-        gradient += share * ((base.mean - mean)[:, None] @ Information.of(base.held).precision)[:, 0]
-    else:
-        gradient += share * (prior.mean - mean) / prior.variance
     held = Information(_add_start(precision, base, prior, share))
     if learns_prior:
-        initial = assembly.initial_prior(config, state.architecture, state.inputs)
-        held, prior = on_another_prior(held, prior, learnt_prior(config, after, initial, replay.rows))
-        gradient += (prior.mean - mean) / prior.variance - (after.prior.mean - mean) / after.prior.variance
+        held, prior = on_another_prior(
+            held, prior, learnt_prior(config, after, assembly.initial_prior(state), replay.rows)
+        )
+        gradient += _pull(mean, None, prior) - _pull(mean, None, after.prior)
 
-    info = StepInfo((), rows.y, assembly.units(state), after.noise, tuple(steps))
-    noise = learn_noise(config, after, innovations, replay) if innovations else after.noise
-    belief = Belief(mean + held.solve(gradient), held)
-    after = after._replace(belief=belief, prior=prior, noise=noise)
-    after = after._replace(updates=after.updates + rows.size, replayed=after.replayed + rows.size)
-    return state._replace(filter=after), info
+    counts = None if units.stuck is None else units.is_fresh(rows.y)
+    noise = learn_noise(config, after, innovations, replay, counts) if innovations else after.noise
+    belief, updates, replayed = Belief(mean + held.solve(gradient), held), after.updates, after.replayed
+    result = FilterState(belief, prior, noise, updates + rows.size, replayed + rows.size, after.tuning)
+    return state._replace(filter=result), StepInfo((), rows.y, units, after.noise, tuple(steps))
 
 
-def with_fresh_precision(assembly: Assembly, state: ModelState, batches: Iterable[Rows]) -> ModelState:
-    """Linearise all the fit's rows at the mean. Jacobians from earlier means make the intervals too wide.
+def anchored(assembly: Assembly, state: ModelState, batches: Iterable[Rows]) -> ModelState:
+    """End a replay: fix the linearisation at its mean, and solve that linear model for all the fit's rows.
 
-    They also damp replay's steps, which diverge without them. So the fit keeps its running precision.
+    Replay's own precision mixes Jacobians from earlier means, which makes the intervals too wide. But they also damp
+    its steps, which diverge without them. So the anchor keeps it for the next pass.
     """
-    after, base = state.filter, state.fit and state.fit.base
-    running = Information.of(after.belief.held).precision
-    precision = _add_start(torch.zeros_like(running), base, after.prior, 1.0)
-    for each in _sites(assembly, state, batches, for_noise=False):
-        precision = plus_symmetric(precision, each.root, each.root)
-    after = after._replace(belief=Belief(after.belief.mean, Information(precision)))
-    return state._replace(filter=after).with_fit(running_precision=running)
+    state = _in_information_form(state)
+    config, units, after, base = assembly.filter(state), assembly.units(state), state.filter, _base(state)
+    point, running = after.belief.mean, Information.of(after.belief.held).precision
+    count = 0
+
+    def counted(batches: Iterable[Rows]) -> Iterator[Rows]:
+        nonlocal count
+        for rows in map(state.admitted, batches):
+            count += rows.size if units.stuck is None else int(units.is_fresh(rows.y).sum())
+            yield rows
+
+    data, gradient, misfit = torch.zeros_like(running), torch.zeros_like(point), 0.0
+    for each in _sites(assembly, state, counted(batches), for_noise=False):
+        data, gradient, misfit = (
+            plus_symmetric(data, each.root, each.root),
+            gradient + each.gradient,
+            misfit + each.misfit,
+        )
+
+    noise, pull, weight = after.noise, _pull(point, base, after.prior), torch.ones_like(gradient[:, :1])
+    targets = count * noise.mean.shape[1]
+    for _ in range(_NOISE_STEPS):
+        held = Information(_add_start(data * weight[..., None], base, after.prior, 1.0))
+        move = held.solve(weight * gradient + pull)
+        if not (config.has_closed_form and config.learns_noise and count):
+            break
+        squares = misfit + (move * ((move[:, None] @ data)[:, 0] - 2 * gradient)).sum(1, keepdim=True)
+        determined = weight * (held.matrix * data).sum((1, 2))[:, None]
+        leverage = (determined / targets).clamp(max=1 - 1 / max(targets, 2))
+        noise = after.noise.scaled(squares / targets / fitted_share(leverage), targets * (1 - leverage))
+        weight, before = (after.noise.mean - noise.mean).amin(1, keepdim=True).exp(), weight
+        if assembly.of_all_members((weight / before).log().abs().cpu()).max() < _NOISE_TOLERANCE:
+            break
+    return state._replace(
+        filter=after._replace(belief=Belief(point + move, held), noise=noise, anchor=Anchor(point, running))
+    )
+
+
+def fitted_share(leverage: Tensor) -> Tensor:
+    """What is left of the noise in the residuals, where the rows determine `leverage` weights for each target.
+
+    A linear model would leave 1 − leverage. Here the linearisation point was fitted to the same rows too.
+    """
+    return (1 - leverage) ** 1.5
+
+
+def reweighted(state: FilterState, base: Belief | None, weight: float) -> Belief:
+    """As if each row since `base` had counted so many times. At an anchor that is exact."""
+    mean, precision = state.belief.mean, Information.of(state.belief.flush().held).precision
+    held = Information(_add_start(precision * weight, base, state.prior, 1 - weight))
+    return Belief(mean + held.solve((1 - weight) * _pull(mean, base, state.prior)), held)
 
 
 def _sites(assembly: Assembly, state: ModelState, batches: Iterable[Rows], for_noise: bool) -> Iterator[Sites]:
@@ -82,10 +126,18 @@ def _sites(assembly: Assembly, state: ModelState, batches: Iterable[Rows], for_n
     size = chunk_rows(config, len(assembly.members))
     for rows in batches:
         for start in range(0, rows.size, size):
-            part, gate = replayed_rows(state, rows.part(start, start + size))
-            if part.size:
-                marks = torch.tensor(gate, device=part.y.device) if any(gate) else None
-                yield sites(config, state.filter, part, units, marks, for_noise)
+            yield sites(config, state.filter, rows.part(start, start + size), units, for_noise)
+
+
+def _base(state: ModelState) -> Belief | None:
+    return state.fit.base if state.fit else None
+
+
+def _pull(mean: Tensor, base: Belief | None, prior: Prior) -> Tensor:
+    """The gradient at `mean` of the log density from before the fit."""
+    if base:
+        return ((base.mean - mean)[:, None] @ Information.of(base.held).precision)[:, 0]
+    return (prior.mean - mean) / prior.variance
 
 
 def _add_start(precision: Tensor, base: Belief | None, prior: Prior, share: float) -> Tensor:
@@ -100,10 +152,12 @@ def _in_information_form(state: ModelState) -> ModelState:
     def inverted(belief: Belief) -> Belief:
         return Belief(belief.mean, Information.of(belief.flush().held))
 
-    belief, fit = state.filter.belief, state.fit
-    assert fit is not None
+    anchor, base = state.filter.anchor, _base(state)
     belief = (
-        inverted(belief) if fit.running_precision is None else Belief(belief.mean, Information(fit.running_precision))
+        Belief(anchor.point, Information(anchor.precision))
+        if anchor and anchor.precision is not None
+        else inverted(state.filter.belief)
     )
-    after = state.filter._replace(belief=belief)
-    return state._replace(filter=after).with_fit(base=fit.base and inverted(fit.base), running_precision=None)
+    return state._replace(filter=state.filter._replace(belief=belief, anchor=None)).with_fit(
+        base=base and inverted(base)
+    )

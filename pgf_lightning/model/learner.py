@@ -1,9 +1,11 @@
 """The holder of a model's state, and the one loop that takes it from row to row."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
@@ -12,9 +14,14 @@ from pgf_lightning._utils.precision import full_precision
 from pgf_lightning._utils.rows import Rows, as_rows
 from pgf_lightning.filter import Filter, StepInfo
 from pgf_lightning.filter.blocks import process_noise, redo_block
-from pgf_lightning.model import online, replay, warmup
+from pgf_lightning.likelihoods import Likelihood
+from pgf_lightning.model import online, replay
+from pgf_lightning.model.adaptation import adapted, begun
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.information_replay import with_fresh_precision
+from pgf_lightning.model.features import Kind
+from pgf_lightning.model.information_replay import anchored
+from pgf_lightning.model.memory import NEVER
+from pgf_lightning.model.relearning import can_revise, revised
 from pgf_lightning.model.settings import Settings, checked
 from pgf_lightning.model.state import Counters, Fit, ModelState
 
@@ -24,7 +31,7 @@ class Learner:
 
     def __init__(self, settings: Settings) -> None:
         self.assembly = Assembly(checked(settings))
-        self.settings, self.likelihood = self.assembly.settings, self.assembly.likelihood
+        self.settings = self.assembly.settings
         self.state: ModelState | None = None
         self.device = torch.device("cpu")
 
@@ -37,6 +44,11 @@ class Learner:
     @property
     def filter(self) -> Filter:
         return self.assembly.filter(self.current)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """That of the settings, until a further class comes."""
+        return self.assembly.likelihood_of(self.state)
 
     @property
     def counters(self) -> Counters:
@@ -63,80 +75,117 @@ class Learner:
     def to(self, device: torch.device) -> "Learner":
         if device != self.device:
             self.device = torch.device("cpu") if device.type == "mps" else device  # Apple's GPUs have no float64.
-        if self.state and self.state.inputs.center.device != self.device:
+        if self.state and self.state.encoding.targets.center.device != self.device:
             self.state = tree_map_only(Tensor, lambda tensor: tensor.to(self.device), self.state)
         return self
 
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        before = self.state, self.assembly
+        try:
+            yield
+        except BaseException:
+            self.state, self.assembly = before
+            raise
+
+    def declare(self, kinds: tuple[Kind, ...]) -> None:
+        """Take rows as a table's cells from now on. Later calls may add columns, or give empty ones a kind."""
+        if kinds != self.assembly.kinds:
+            self.assembly = Assembly(self.settings, kinds)
+            if self.state:
+                state = self.state.gathered()
+                self.state = state._replace(
+                    encoding=state.encoding.with_kinds(kinds), memory=state.memory.widened(len(kinds))
+                )
+
     def checked(self, x: Any, y: Any) -> Rows:
         """Rows that fit this model, on its device."""
-        state = self.state
-        rows = as_rows(x, y, *((state.inputs.center.shape, state.targets.center.shape) if state else ()))
-        self.likelihood.check(rows.y, self._final_outputs(state))
+        shapes = self.state.encoding.shapes if self.state else (None, None)
+        rows = as_rows(x, y, *shapes, gaps=self.assembly.kinds is not None)
+        self.assembly.check_targets(self.state, rows.y)
         return rows if rows.x.device == rows.y.device == self.device else Rows(*(part.to(self.device) for part in rows))
 
-    @torch.inference_mode()
-    def prepare(self, rows: Rows) -> None:
-        """End the warm-up, with the widths and scales of rows that are yet to be absorbed."""
+    def prepare(self, rows: Rows, classes: int = 0) -> None:
+        """Get ready for rows that are yet to be absorbed, and for at least so many `classes`."""
         if not rows.size:
             raise ValueError("there are no training rows")
-        if self.state is None or self.state.warmup:
-            known = warmup.joined(self.state, rows)
-            self.state = warmup.start_over(self.assembly, self.state, known, absorb=known.size - rows.size)
+        with self._computing():
+            state = (
+                adapted(self.assembly, self.state, rows, classes) if self.state else begun(self.assembly, rows, classes)
+            )
+        if not self.settings.memory:  # It has no more need of its first rows.
+            state = state._replace(memory=state.memory.take(np.arange(0))).with_schedule(review_at=NEVER)
+        self.state = state
 
     def absorb(self, rows: Rows, ends_fit: bool = False) -> list[StepInfo]:
         """Absorb the fit's next rows, or others with `ends_fit`: replay would forget those. Returns what they did."""
-        state, assembly, infos, done = self.state, self.assembly, list[StepInfo](), 0
+        state, infos, done = self.state, list[StepInfo](), 0
         if ends_fit and state and state.fit and rows.size:
-            state = state._replace(fit=None)
-        with torch.inference_mode(), full_precision(self.device):
+            state = state.without_fit()
+        with self._computing():
             while done < rows.size:
                 fit = state.fit if state else None
-                # The first pass ends where replay begins.
-                rest = rows.part(done, done + fit.size - fit.absorbed if fit and fit.size > fit.absorbed else None)
+                # A step ends with its pass.
+                rest = rows.part(done, done + fit.size - fit.absorbed % fit.size if fit and fit.size else None)
                 if state and fit and fit.replaying:
-                    state, new, count = replay.learn(assembly, state, rest)
-                elif state and not state.warmup:
-                    state, new, count = online.learn(assembly, state, rest)
-                else:
-                    outputs = self._final_outputs(state)
-                    state, new, count = warmup.learn(assembly, state, rest, reports=not ends_fit)
-                    if outputs != self._final_outputs(state):
-                        self.likelihood.check(rows.y, state.num_outputs)
-                if state.fit:
-                    state = (
-                        state._replace(fit=None) if ends_fit else state.with_fit(absorbed=state.fit.absorbed + count)
+                    state, new, count = (self._pass_over if fit.skips_replay else replay.learn)(
+                        self.assembly, state, rest
                     )
+                else:
+                    state, new, count = online.learn(self.assembly, state, rest)
+                if not fit and not self.assembly.grows:
+                    self.assembly.check_targets(state, rows.y)  # Only now is the network's width known.
+                if state.fit:
+                    state = state.without_fit() if ends_fit else state.with_fit(absorbed=state.fit.absorbed + count)
                 infos += () if ends_fit else new
                 done += count
         self.state = state
         return infos
 
-    @torch.inference_mode()
-    def refresh_precision(self, batches: Iterable[Rows]) -> None:
-        """If a replay in information form has just ended, take the precision from all of the fit's rows."""
+    def anchor(self, batches: Iterable[Rows]) -> None:
+        """If a replay in information form has just ended, solve its linear model for all of the fit's rows."""
         fit = self.fit
-        if not (fit and fit.running_precision is None and replay.uses_information_form(self.filter)):
+        if not fit or fit.skips_replay or self.current.filter.anchor or self.assembly.drifts:
             return
-        if (reached := fit.epoch_and_position)[0] > 1 and not reached[1]:
-            with full_precision(self.device):
-                self.state = with_fresh_precision(self.assembly, self.current, batches)
+        if (reached := fit.epoch_and_position)[0] > 1 and not reached[1] and replay.uses_information_form(self.filter):
+            with self._computing():
+                self.state = anchored(self.assembly, self.current, batches)
 
-    @torch.inference_mode()
     def redo_block(self) -> None:
         """Take out the round-off by which the state depends on how the open block's rows were batched."""
         if (state := self.state) and state.filter.block:
-            with full_precision(self.device):
+            with self._computing():
                 self.state = state._replace(filter=redo_block(self.filter, state.filter, self.assembly.units(state)))
 
-    @torch.inference_mode()
     def without_rows(self) -> "Learner":
-        """A copy that has ended its open block, and holds no rows but a warm-up's."""
+        """A copy that has ended its open block and emptied its memory."""
         twin = copy.copy(self)
         if state := self.state:
-            with full_precision(self.device):
-                twin.state = online.with_closed_block(self.assembly, state).with_fit(waiting=None)
+            with self._computing():
+                state = self.assembly.with_closed_block(state).with_fit(waiting=None)
+            if state.filter.anchor:
+                state = state._replace(filter=state.filter.without_replay()).with_fit(skips_replay=True)
+            gate = state.encoding.gate._replace(stuck=None)
+            state = state._replace(encoding=state.encoding._replace(gate=gate))
+            twin.state = (
+                state.with_empty_memory() if state.counters.rows and state.memory.schedule.review_at < NEVER else state
+            )
         return twin
 
-    def _final_outputs(self, state: ModelState | None) -> int | None:
-        """None while new classes can add outputs, as they do to the built-in MLP until the warm-up ends."""
-        return state.num_outputs if state and (not state.warmup or self.settings.network is not None) else None
+    @staticmethod
+    def _pass_over(assembly: Assembly, state: ModelState, rows: Rows) -> replay.Step:
+        """Rows of a fit that skips replay, which the belief holds already. A memory that is whole is replayed instead."""
+        fit, state = state.fit, assembly.with_closed_block(state).gathered()
+        assert fit is not None
+        if (
+            (fit.absorbed + rows.size) % fit.size == 0
+            and can_revise(assembly, state)
+            and state.memory.is_whole(state.counters.rows)
+        ):
+            state = revised(assembly, state)
+        return state, [], rows.size
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        with torch.inference_mode(), full_precision(self.device):
+            yield

@@ -76,4 +76,4 @@ class Posterior(Predictor):
         return functions
 
     def _rows(self, x: Any) -> Tensor:
-        return as_inputs(x, self.state.inputs.center.shape)
+        return as_inputs(x, self.state.encoding.shapes[0], gaps=self.state.encoding.features is not None)

@@ -7,7 +7,6 @@ The belief already holds these rows, so nothing is lost while they wait for thei
 """
 
 import math
-from itertools import groupby
 
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import Filter, StepInfo
@@ -15,20 +14,19 @@ from pgf_lightning.filter.blocks import absorb, close_block, forget
 from pgf_lightning.filter.update import Replay
 from pgf_lightning.model import information_replay
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.online import Step, replayed_rows, with_closed_block
 from pgf_lightning.model.state import Fit, ModelState
-from pgf_lightning.model.warmup import start_over
 
 _PARTS = 4  # Of a pass. Each costs O(D³). With only one, a pass would forget everything.
 _BLOCK_ROWS = 512
 _UNDAMPED_PASSES = 5  # Later ones replace only a part of each row's effect, so that the belief converges.
 
+Step = tuple[ModelState, list[StepInfo], int]
+"""The next state, what the filter did, and how many of the rows were taken."""
 
-def learn(assembly: Assembly, state: ModelState, rows: Rows) -> Step:
+
+def learn(assembly: Assembly, state: ModelState, rows: Rows, learns_prior: bool = True) -> Step:
     """Rows that this fit has absorbed before, up to the end of a block."""
-    if state.warmup:  # No other rows will come.
-        state = start_over(assembly, state, state.warmup, absorb=state.warmup.size)
-    state = with_closed_block(assembly, state)
+    state = assembly.with_closed_block(state)
     config, fit = assembly.filter(state), state.fit
     assert fit is not None
     (epoch, position), room = fit.epoch_and_position, rows_to_block_end(config, fit)
@@ -39,6 +37,7 @@ def learn(assembly: Assembly, state: ModelState, rows: Rows) -> Step:
 
     replay, part = Replay(fit.size, min(1.0, _UNDAMPED_PASSES / epoch)), math.ceil(fit.size / _PARTS)
     first, state = position + rows.size - block.size, state.with_fit(waiting=None)
+    state = state if first else state._replace(memory=state.memory.revised(state.counters.rows))
     if not uses_information_form(config):
         if first % part == 0:
             share = replay.power * min(part, fit.size - first) / fit.size
@@ -46,7 +45,7 @@ def learn(assembly: Assembly, state: ModelState, rows: Rows) -> Step:
         state, infos = _filter_again(assembly, state, block, replay)
         return state, infos, rows.size
 
-    learns_prior = first % part == 0 and fit.base is None and assembly.learns_prior(config)
+    learns_prior &= first % part == 0 and fit.base is None and assembly.learns_prior(config)
     state, info = information_replay.absorb(assembly, state, block, replay, learns_prior)
     return state, [info], rows.size
 
@@ -81,11 +80,7 @@ def affordable_passes(config: Filter, rows: int, members: int, seconds: float = 
 def _filter_again(
     assembly: Assembly, state: ModelState, block: Rows, replay: Replay
 ) -> tuple[ModelState, list[StepInfo]]:
-    config, units, infos, start = assembly.filter(state), assembly.units(state), list[StepInfo](), 0
-    after, (rows, gate) = state.filter, replayed_rows(state, block)
-    for may_gate, run in groupby(gate):
-        stop, terms = start + len(list(run)), replay._replace(gate=may_gate)
-        after, new = absorb(config, after, *rows.part(start, stop), units, terms)
-        after, start = close_block(config, after, units, terms), stop
-        infos += (info._replace(forecast=()) for info in new)
-    return state._replace(filter=after._replace(replayed=after.replayed + rows.size)), infos
+    config, units, rows = assembly.filter(state), assembly.units(state), state.admitted(block)
+    after, infos = absorb(config, state.filter, *rows, units, replay)
+    after = close_block(config, after, units, replay)._replace(replayed=after.replayed + rows.size)
+    return state._replace(filter=after), [info._replace(forecast=()) for info in infos]

@@ -48,8 +48,10 @@ class Settings:
         standardize: Whether to scale inputs and targets. By default only for the built-in MLP.
             `range` is the paper's scaling: inputs to [−1, 1], and targets as they are.
         process_noise: Variance added to every weight after each row, to follow drift, but never past the prior's.
-            `auto` tunes itself.
+            `auto` tunes itself. By default it is 0, and `auto` for a table that is not shuffled.
         forgetting: The share of all that was learnt to forget after each row, to follow drift.
+        memory: How many rows to keep at most, within 32 MB, so that scales, outliers and the fit can be revised.
+            With 0, the first 128 rows set the scales for good, and no row is set aside.
         seed: Sets the prior's means and the samples' orientations.
     """
 
@@ -70,8 +72,9 @@ class Settings:
     prior_variance: float | None = None
     learn_prior: bool = True
     standardize: bool | Literal["range"] | None = None
-    process_noise: float | Literal["auto"] = 0.0
+    process_noise: float | Literal["auto"] | None = None
     forgetting: float = 0.0
+    memory: int = 4096
     seed: int = 0
 
 
@@ -88,6 +91,7 @@ def checked(given: Settings) -> Settings:
         settings.likelihood = LIKELIHOODS[settings.likelihood or "gaussian"]()
     check_numbers(settings)
     check_range("members", settings.members, "[", 1, 1000, "]", whole=True)
+    check_range("memory", settings.memory, "[", 0, 10**7, "]", whole=True)
     check_choice("learn_prior", settings.learn_prior, [True, False])
     if settings.prior_variance is not None:
         check_positive(prior_variance=settings.prior_variance)

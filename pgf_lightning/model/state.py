@@ -1,16 +1,18 @@
 """All that a model has learnt. A state is never changed, so a call that fails just keeps the old one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import FilterState
 from pgf_lightning.filter.belief import Belief
+from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.model.architecture import Architecture
-from pgf_lightning.model.scaling import Scale
+from pgf_lightning.model.encoding import Encoding
+from pgf_lightning.model.memory import Memory
 
-KEPT_OUTLIERS = 100
+_KEPT_OUTLIERS = _KEPT_FITS = 100
 
 
 class Counters(NamedTuple):
@@ -18,9 +20,13 @@ class Counters(NamedTuple):
 
     rows: int = 0
     capped: int = 0
-    gated: int = 0
-    outliers: tuple[int, ...] = ()  # The numbers of the latest gated rows.
-    outlying_run: int = 0  # How many of the latest rows in a run had an outlying input.
+    gated: int = 0  # The rows that are set aside.
+    outliers: tuple[int, ...] = ()  # The numbers of the latest of those.
+
+    def judged(self, set_aside: list[int], admitted: list[int]) -> "Counters":
+        """After the rows of these numbers have changed sides."""
+        outliers = tuple(sorted({*self.outliers, *set_aside} - {*admitted})[-_KEPT_OUTLIERS:])
+        return self._replace(gated=self.gated + len(set_aside) - len(admitted), outliers=outliers)
 
 
 class Fit(NamedTuple):
@@ -32,9 +38,8 @@ class Fit(NamedTuple):
     absorbed: int = 0  # Rows so far, over all passes.
     rows_id: int = 0  # Fingerprints of the rows and of their order, or 0 if the loader has none.
     order_id: int = 0
-    gated: frozenset[int] = frozenset()  # Replay gates only the rows that the first pass did.
+    skips_replay: bool = False  # Where it would forget rows that came before or in between.
     waiting: Rows | None = None  # Replayed rows whose block is not yet complete.
-    running_precision: Tensor | None = None  # Replay's own, while the belief has a fresh one.
 
     @property
     def replaying(self) -> bool:
@@ -45,19 +50,72 @@ class Fit(NamedTuple):
         return divmod(self.absorbed, self.size) if self.size else (0, self.absorbed)
 
 
+class PastFit(NamedTuple):
+    rows_id: int
+    order_id: int
+    absorbed: int
+
+
 class ModelState(NamedTuple):
     filter: FilterState
     architecture: Architecture
-    inputs: Scale
-    targets: Scale
+    encoding: Encoding
     num_outputs: int
-    fit: Fit | None  # The latest, until `update` brings other rows.
+    memory: Memory
+    fit: Fit | None  # The latest, until other rows come.
+    past_fits: tuple[PastFit, ...] = ()
     counters: Counters = Counters()
-    warmup: Rows | None = None  # Every row so far, until the scales are final.
+    grown_prior: Prior | None = None  # The initial prior of a network that has grown since that was drawn.
 
     def network_inputs(self, x: Tensor) -> Tensor:
-        return self.inputs.standardize(x) if self.architecture.standardize else x
+        inputs = self.encoding.expanded(x)
+        return self.encoding.inputs.standardize(inputs) if self.architecture.standardize else inputs
 
-    def with_fit(self, **changes: object) -> "ModelState":
+    def admitted(self, rows: Rows) -> Rows:
+        """The network's inputs and the targets of the rows that pass the gate."""
+        x, y = rows.without(self.encoding.gate.excludes(rows))
+        return Rows(self.network_inputs(x), y)
+
+    def gathered(self) -> "ModelState":
+        """With the latest rows among the memory's own."""
+        return self._replace(memory=self.memory.gathered(self.counters.rows))
+
+    def with_fit(self, **changes: Any) -> "ModelState":
         """With these fields of the fit replaced, if there is one."""
-        return self._replace(fit=self.fit._replace(**changes)) if self.fit else self  # type: ignore[arg-type]
+        return self._replace(fit=self.fit._replace(**changes)) if self.fit else self
+
+    def with_schedule(self, **changes: int) -> "ModelState":
+        return self._replace(memory=self.memory._replace(schedule=self.memory.schedule._replace(**changes)))
+
+    def without_fit(self) -> "ModelState":
+        """Of the fit, only enough is kept to know its rows again."""
+        past, fit = self.past_fits, self.fit
+        if fit and fit.rows_id:
+            others = (other for other in past if other.rows_id != fit.rows_id)
+            past = (*others, PastFit(fit.rows_id, fit.order_id, fit.absorbed))[-_KEPT_FITS:]
+        state = self._replace(fit=None, past_fits=past)
+        if (
+            fit
+            and fit.absorbed > fit.size > 0
+            and not fit.skips_replay
+            and self.memory.base
+            and fit.first_row < self.memory.first
+        ):
+            return state.with_empty_memory()  # Replay has gone past the memory's base.
+        return state
+
+    def with_empty_memory(self) -> "ModelState":
+        """The belief then stands for all rows so far. Its block must be closed."""
+        like, seen = self.encoding.targets.center, self.counters.rows
+        memory = Memory.empty(self.encoding.shapes, like, seen, self.filter.belief)
+        return self._replace(filter=self.filter.without_replay(), memory=memory)
+
+    @property
+    def by_member(self) -> list[Any]:
+        """The parts that hold something for each member."""
+        return [self.filter, self.grown_prior, self.memory.base, self.fit and self.fit.base]
+
+    def with_members(self, parts: list[Any]) -> "ModelState":
+        after, grown_prior, memory_base, base = parts
+        state = self._replace(filter=after, grown_prior=grown_prior, memory=self.memory._replace(base=memory_base))
+        return state.with_fit(base=base)

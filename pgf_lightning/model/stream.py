@@ -27,20 +27,20 @@ class RowStore(Protocol):
 class RowStream:
     """Training rows in a seeded order, from wherever the model has got to.
 
-    `name_row` says what the user calls row i of `rows`, of which the first `skipped` are left out. The driver
+    `name_row` says what the user calls row i of `rows`, whose labels stand for at least so many `classes`. The driver
     sets `cursor`, which gives the epoch and the position within it.
     """
 
     def __init__(
-        self, rows: RowStore, shuffle: bool, seed: int, name_row: Callable[[int], str], skipped: int = 0
+        self, rows: RowStore, shuffle: bool, seed: int, name_row: Callable[[int], str], classes: int = 0
     ) -> None:
         self.rows, self.shuffle, self.seed, self.name_row = rows, shuffle, seed, name_row
-        self.skipped, self.order_id = skipped, 2 * seed + shuffle
+        self.classes, self.order_id = classes, 2 * seed + shuffle
         self.cursor: Callable[[], tuple[int, int]] = _at_the_start
         self._block: tuple[tuple[int, int], Rows] | None = None
 
     def __len__(self) -> int:
-        return self.rows.size - self.skipped
+        return self.rows.size
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         epoch, position = self.cursor()
@@ -60,23 +60,21 @@ class RowStream:
 
     def known_rows(self) -> Rows:
         """The rows to take scales from."""
-        return self.rows.take(self.skipped + np.sort(shuffled(np.arange(min(len(self), _SCALE_ROWS)), len(self), 0, 0)))
+        return self.rows.take(np.sort(shuffled(np.arange(min(len(self), _SCALE_ROWS)), len(self), 0, 0)))
 
     def name_position(self, position: int) -> str:
         """What the user calls the row at this position of the first pass."""
-        return self.name_row(self._order(0, np.array([position]))[0])
+        return self.name_row(self.order(0, np.array([position]))[0])
 
-    def _order(self, epoch: int, positions: np.ndarray) -> np.ndarray:
-        """Replay is always shuffled: it needs blocks that are alike."""
-        return self.skipped + (
-            shuffled(positions, len(self), self.seed, epoch + 1) if self.shuffle or epoch else positions
-        )
+    def order(self, epoch: int, positions: np.ndarray) -> np.ndarray:
+        """Which rows stand at these positions of a pass. Replay is always shuffled: it needs blocks that are alike."""
+        return shuffled(positions, len(self), self.seed, epoch + 1) if self.shuffle or epoch else positions
 
     def _take(self, epoch: int, position: int, count: int) -> tuple[Tensor, Tensor]:
         block, start = divmod(position, _BLOCK_ROWS)
         if self._block is None or self._block[0] != (epoch, block):
             positions = np.arange(position - start, min(position - start + _BLOCK_ROWS, len(self)))
-            self._block = (epoch, block), self.rows.take(self._order(epoch, positions))
+            self._block = (epoch, block), self.rows.take(self.order(epoch, positions))
         x, y = self._block[1]
         return x[start : start + count], y[start : start + count]
 

@@ -20,11 +20,21 @@ class WeightBelief:
 
     def __init__(self, learner: Learner) -> None:
         self.held, self.structure = learner.current.filter.belief, learner.filter.structure
+        self.anchor = learner.current.filter.without_replay().anchor
 
     @property
     def mean(self) -> Tensor:
         """Of shape (D,)."""
         return self.held.mean.squeeze(0).clone()
+
+    @property
+    def point(self) -> Tensor:
+        """Of shape (D,): the weights at which to run the network by itself.
+
+        They are the mean, unless a replay in the `outputs` subspace has fixed the linearisation. The mean is then that
+        of the linearised network, and can be far too large a step for the real one.
+        """
+        return (self.anchor.point if self.anchor else self.held.mean).squeeze(0).clone()
 
     @property
     def variance(self) -> Tensor:
@@ -41,10 +51,17 @@ class WeightBelief:
 
 
 def set_belief(learner: Learner, value: Any) -> None:
-    """Ends the warm-up and the latest fit, which would both go back to an earlier belief."""
+    """Empties the memory and ends the latest fit, which would both go back to an earlier belief."""
     if learner.state is None:
         raise ValueError("the network has no widths yet. Call prepare(x, y) before you set the belief")
     state, structure = learner.state, learner.filter.structure
+    anchor = (
+        tree_map_only(Tensor, lambda tensor: tensor.to(learner.device), value.anchor)
+        if isinstance(value, WeightBelief)
+        else None
+    )
+    if anchor and not learner.filter.is_linearised:
+        raise ValueError('this belief is that of a linearised network, and needs subspace="outputs"')
     if isinstance(value, WeightBelief) and value.structure == structure:
         # Pending updates are of the kind that their own filter makes.
         held = value.held if learner.filter.has_closed_form and value.held.change is None else value.held.flush()
@@ -58,5 +75,8 @@ def set_belief(learner: Learner, value: Any) -> None:
         raise ValueError("a belief is a pair (mean, covariance), a MultivariateNormal or another model's belief")
     if len(belief.mean) != learner.settings.members:
         raise ValueError(f"the model has {learner.settings.members} members, but the belief {len(belief.mean)}")
-    after = learner.without_rows().current.filter._replace(belief=belief)
-    learner.state = state._replace(filter=after, warmup=None, fit=Fit(state.counters.rows, base=belief))
+    state = learner.without_rows().current.without_fit()
+    state = state._replace(
+        filter=state.filter._replace(belief=belief, anchor=anchor), fit=Fit(state.counters.rows, base=belief)
+    )
+    learner.state = state.with_empty_memory()

@@ -63,10 +63,6 @@ class MLP:
         self.input_shape, self.num_outputs = torch.Size([num_inputs]), num_outputs
         self.width = max([*hidden, num_outputs])
         self.activation = ACTIVATIONS[activation]
-        step = self.shapes[-1][1]
-        self.output_biases: Sequence[int] = range(
-            self.num_weights - (num_outputs - 1) * step - 1, self.num_weights, step
-        )
 
     def layers(self, weights: Tensor) -> list[Tensor]:
         """Views (..., units, inputs + 1) of weights (..., D)."""
@@ -114,6 +110,13 @@ class MLP:
             (left.unsqueeze(3) * right.unsqueeze(2)).flatten(2) for left, right in zip(gradients, inputs, strict=True)
         ]
         return outputs.flatten(1), torch.cat([*blocks, last], 2) if blocks else last.contiguous()
+
+    def extrapolate(self, point: Tensor, weights: Tensor, x: Tensor) -> Tensor:
+        outputs, inputs, gradients = self._backpropagate(point, x)
+        *hidden, last = (each.bmm(layer.mT) for each, layer in zip(inputs, self.layers(weights - point), strict=True))
+        for gradient, move in zip(gradients, hidden, strict=True):
+            last += (gradient.unflatten(1, (len(x), -1)) * move[:, :, None]).sum(3)
+        return outputs + last
 
     def jacobian_times(self, weights: Tensor, x: Tensor, blocks: list[Tensor]) -> Tensor:
         """J @ a matrix that is one block (M, D, D), or has one for each layer.

@@ -29,6 +29,9 @@ def check_module(module: nn.Module) -> None:
         raise ValueError("the network has no parameter with requires_grad=True, so there is nothing to learn")
 
 
+_CHUNK_VALUES = 2**22
+
+
 class ModuleNetwork:
     """Any module as a function of its flat weights. It runs in its own precision, and is never changed.
 
@@ -53,8 +56,6 @@ class ModuleNetwork:
         self.num_outputs, self.width = self._probe()
         owners = groupby(self.parameters.items(), key=lambda item: item[0].rpartition(".")[0])
         self.layer_sizes: Sequence[int] = [sum(parameter.numel() for _, parameter in items) for _, items in owners]
-        ends_in_bias = next(reversed(self.parameters)).endswith("bias") and self.sizes[-1] == self.num_outputs
-        self.output_biases: Sequence[int] = range(self.num_weights)[-self.num_outputs :] if ends_in_bias else ()
 
     def evaluate(self, weights: Tensor, x: Tensor) -> Tensor:
         if self._evaluates_in_batches:
@@ -72,6 +73,16 @@ class ModuleNetwork:
         outputs, jacobians = (torch.stack(parts).double() for parts in zip(*results, strict=True))
         shape = len(weights), len(x) * self.num_outputs
         return outputs.view(shape), jacobians.view(*shape, self.num_weights)
+
+    def extrapolate(self, point: Tensor, weights: Tensor, x: Tensor) -> Tensor:
+        if point is weights:
+            return self.evaluate(weights, x).double()
+        moves, size = (weights - point)[..., None], max(_CHUNK_VALUES // (weights.numel() * self.num_outputs), 1)
+        parts = (
+            outputs + (jacobian @ moves)[..., 0]
+            for outputs, jacobian in map(partial(self.linearize, point), x.split(size))
+        )
+        return torch.cat(list(parts), 1).view(len(weights), len(x), -1)
 
     def check_differentiable(self) -> None:
         """Raise unless gradients reach every parameter that the outputs depend on."""

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pgf_lightning.model.features import MAX_CATEGORIES, is_identifier
 from pgf_lightning.tables.chunks import Chunk, key, listed, name_key
 from pgf_lightning.tables.schema import Column, Schema, category_key, resolve_spelling, usual_decimal
 from pgf_lightning.tables.spelling import Spelling
 
 MAX_CLASSES = 100
-_MAX_CATEGORIES = 30  # Rarer ones share one feature. Each costs as many weights as there are units.
 _SAMPLE_ROWS = 20_000
 _VOTING_CELLS = 2_000
 _IDENTIFIER = re.compile(r"(.*[ _])?(id|index|idx)|no\.?|nr\.?|#|row|unnamed: \d+")
@@ -33,11 +33,14 @@ class Hints:
     categorical: Sequence[Name] = ()
     numeric: Sequence[Name] = ()
     ignore: Sequence[Name] = ()
+    key: Name | None = None
 
     @classmethod
-    def of(cls, target: Any, task: str | None, categorical: Any, numeric: Any, ignore: Any) -> "Hints":
-        """Each may be one name, several or None."""
-        return cls(listed(target) or None, task, listed(categorical), listed(numeric), listed(ignore))
+    def of(
+        cls, target: Any, task: str | None, categorical: Any, numeric: Any, ignore: Any, key: Name | None
+    ) -> "Hints":
+        """Each but the key may be one name, several or None."""
+        return cls(listed(target) or None, task, listed(categorical), listed(numeric), listed(ignore), key)
 
     def with_task(self, task: str | None) -> "Hints":
         """The task that a model's likelihood implies."""
@@ -46,11 +49,15 @@ class Hints:
         return replace(self, task=self.task or task)
 
     def check_targets(self, sample: Chunk, schema: Schema) -> None:
-        """Raise if these hints name other targets than a trained model has."""
+        """Raise if these hints name other targets, or another id, than a trained model has."""
         known = [target.name for target in schema.targets]
         named = [sample.names[_find(sample, name)] for name in self.targets or ()]
         if named and list(map(name_key, named)) != list(map(name_key, known)):
             raise ValueError(f"the model was trained to predict {known}, not {named}")
+        if self.key is not None and name_key(sample.names[_find(sample, self.key)]) != name_key(schema.key):
+            raise ValueError(
+                f"the id is set by a model's first fit, and this one's is {schema.key!r}, not {self.key!r}"
+            )
 
 
 def sample_rows(chunks: Iterable[Chunk]) -> Chunk:
@@ -78,37 +85,49 @@ def sample_rows(chunks: Iterable[Chunk]) -> Chunk:
     return parts[0]
 
 
-def infer_schema(sample: Chunk, hints: Hints, given: Spelling, delimiter: str | None = None) -> Schema:
+def infer_schema(
+    sample: Chunk, hints: Hints, given: Spelling, delimiter: str | None = None, is_start: bool = False
+) -> Schema:
+    """If the sample `is_start` of a stream, it decides only the targets. The inputs get their kinds as they are learnt."""
     categorical, numeric, ignored = (
         {_find(sample, name) for name in names} for names in (hints.categorical, hints.numeric, hints.ignore)
     )
+    key_name = None if hints.key is None else sample.names[_find(sample, hints.key)]
+    ignored |= set() if key_name is None else {sample.names.index(key_name)}
     kinds = {
-        index: "category" if index in categorical else "number" if index in numeric else _kind(sample, index, given)
+        index: "category" if index in categorical else "number" if index in numeric else kind_of(sample, index, given)
         for index in range(len(sample.names))
         if index not in ignored
     }
     filled = [index for index, kind in kinds.items() if kind != "empty"]
     targets = filled[-1:] if hints.targets is None else [_find(sample, name) for name in hints.targets]
     if len(set(targets) - ignored) != len(targets):
-        raise ValueError("a target is named twice, or is also ignored")
+        raise ValueError("a target is named twice, or is also ignored or the id")
     typed = [index for index in filled if kinds[index] in ("number", "date")]
     spelling = resolve_spelling(given, sample, typed, Spelling(usual_decimal(delimiter)))
 
-    inputs, left_out = [], {sample.names[index]: "ignored" for index in sorted(ignored)}
+    inputs, left_out = (
+        [],
+        {sample.names[index]: "the id" if sample.names[index] == key_name else "ignored" for index in sorted(ignored)},
+    )
     for index in (index for index in kinds if index not in targets):
-        column = _input(sample, index, kinds[index], spelling, insist=index in categorical | numeric)
+        insist = index in categorical | numeric
+        if is_start and not insist:
+            inputs.append(Column(sample.names[index], "empty", optional=kinds[index] == "empty"))
+            continue
+        column = _input(sample, index, kinds[index], spelling, insist)
         if isinstance(column, Column):
             inputs.append(column)
         else:
             left_out[sample.names[index]] = column
-    if not inputs:
+    if not inputs or (not is_start and all(column.kind == "empty" for column in inputs)):
         raise ValueError(
             f"the table has no column to predict from. Its columns are {sample.names}, and left out: {left_out}"
         )
     columns = [_target(sample, index, kinds[index], spelling, hints.task, alone=len(targets) == 1) for index in targets]
     if len(columns) > 1 and {len(column.categories) for column in columns} not in ({0}, {2}):
         raise ValueError("several targets must all be numbers, or all have two classes")
-    return Schema(inputs, columns, left_out, sample.names, spelling, delimiter)
+    return Schema(inputs, columns, left_out, sample.names, spelling, delimiter, key_name)
 
 
 def _find(sample: Chunk, name: Name) -> int:
@@ -124,7 +143,7 @@ def _find(sample: Chunk, name: Name) -> int:
     )
 
 
-def _kind(sample: Chunk, index: int, spelling: Spelling) -> str:
+def kind_of(sample: Chunk, index: int, spelling: Spelling) -> str:
     """Most cells decide. A stray cell among numbers is refused later: it never makes them categories."""
     cells = sample.columns[index]
     if cells.dtype != object:
@@ -141,40 +160,39 @@ def _kind(sample: Chunk, index: int, spelling: Spelling) -> str:
     return "category" if distinct else "empty"
 
 
+def is_named_like_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(key(name)))
+
+
+def refuse_units(sample: Chunk, index: int, spelling: Spelling) -> None:
+    """Cells such as "12 kg" would pass for categories."""
+    codes, cells = spelling.categories(sample.columns[index])
+    if len(cells) > 20 and sum(bool(_MEASUREMENT.fullmatch(key(cell))) for cell in cells) > 0.9 * len(cells):
+        advice = "Remove the units, or list the column in categorical or ignore"
+        raise sample.refuse(index, int(np.argmax(codes >= 0)), f"is a number with a unit. {advice}")
+
+
+def spelt(cell: Any) -> Any:
+    """As a plain value."""
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    return cell if isinstance(cell, int | float) else str(cell).strip()
+
+
 def _input(sample: Chunk, index: int, kind: str, spelling: Spelling, insist: bool) -> Column | str:
     """The column, or the reason to leave it out."""
-    column = Column(sample.names[index], kind)
-    if kind == "empty":
-        return "empty"
+    column = Column(sample.names[index], kind, optional=kind == "empty")
     if kind == "category":
         counts = _count_categories(sample, index, spelling)
-        total = sum(count for _, count in counts)
-        if len(counts) > 20 and not insist:
-            if sum(bool(_MEASUREMENT.fullmatch(key(cell))) for cell, _ in counts) > 0.9 * len(counts):
-                row = int(np.argmax(spelling.categories(sample.columns[index])[0] >= 0))
-                raise sample.refuse(
-                    index, row, "is a number with a unit. Remove the units, or list the column in categorical or ignore"
-                )
-            if len(counts) > total / 2:
+        if not insist:
+            refuse_units(sample, index, spelling)
+            if is_identifier(len(counts), sum(count for _, count in counts)):
                 return "an identifier or free text"
-        common = sorted(counts, key=lambda pair: -pair[1])[:_MAX_CATEGORIES]
-        column = replace(column, categories=[cell for cell, count in counts if (cell, count) in common])
+        common = sorted(counts, key=lambda pair: -pair[1])[:MAX_CATEGORIES]
+        return replace(column, categories=[cell for cell, count in counts if (cell, count) in common])
     values = column.values(sample, index, spelling)
-    known = values[~np.isnan(values)]
-    if not len(known):
-        return "empty"
-    named_like_one = kind == "number" and not insist and _IDENTIFIER.fullmatch(key(column.name))
-    if named_like_one and len(np.unique(known)) == len(values) > 20 and (known % 1 == 0).all():
-        return "an identifier"
-    if kind in ("date", "time"):
-        span, has_times = np.ptp(known), kind == "time" or np.ptp(known % 1) > 1e-6
-        periods = [1.0, 0.5] * bool(has_times) + [7.0] * bool(span >= 14) + [365.2425] * bool(span >= 300)
-        column = replace(column, periods=periods)
-    features, unknown = column.features(values)
-    usual = features[~unknown].astype(float)
-    fill = np.median(usual, axis=0) if kind == "number" else usual.mean(axis=0)
-    # A share in place of 0 or 1 would become the scale of a category that no training row has.
-    return replace(column, fill=(fill.round() if kind == "category" else fill).tolist(), flagged=bool(unknown.any()))
+    if kind == "number" and not insist and is_named_like_identifier(column.name):
+        return "an identifier" if len(np.unique(values)) == len(values) > 20 and (values % 1 == 0).all() else column
+    return column
 
 
 def _target(sample: Chunk, index: int, kind: str, spelling: Spelling, task: str | None, alone: bool) -> Column:
@@ -200,13 +218,14 @@ def _target(sample: Chunk, index: int, kind: str, spelling: Spelling, task: str 
 def _count_categories(sample: Chunk, index: int, spelling: Spelling) -> list[tuple[Any, int]]:
     """Each category as it was first spelt, with its count, in an order that no spelling changes."""
     codes, cells = spelling.categories(sample.columns[index])
-    spelt: dict[str, Any] = {}
+    labels: dict[str, Any] = {}
     counts: Counter[str] = Counter()
     for cell, count in zip(cells, np.bincount(codes + 1)[1:].tolist(), strict=True):
-        cell = cell.item() if isinstance(cell, np.generic) else cell
-        spelt.setdefault(category_key(cell), cell if isinstance(cell, int | float) else str(cell).strip())
+        labels.setdefault(category_key(cell), spelt(cell))
         counts[category_key(cell)] += count
-    return [(spelt[name], counts[name]) for name in sorted(spelt, key=lambda name: (len(name) * name.isdigit(), name))]
+    return [
+        (labels[name], counts[name]) for name in sorted(labels, key=lambda name: (len(name) * name.isdigit(), name))
+    ]
 
 
 def numeric_schema(names: list[str], num_inputs: int, num_targets: int) -> Schema:
@@ -217,5 +236,5 @@ def numeric_schema(names: list[str], num_inputs: int, num_targets: int) -> Schem
             f"and then its {num_targets} targets or nothing. It has {len(names)} columns"
         )
     targets = names[num_inputs:] or [f"y{index}" if num_targets > 1 else "y" for index in range(num_targets)]
-    inputs = [Column(name, "number", fill=[np.nan]) for name in names[:num_inputs]]
-    return Schema(inputs, [Column(name, "number") for name in targets], {}, names, Spelling(), None, False)
+    inputs = [Column(name, "number") for name in names[:num_inputs]]
+    return Schema(inputs, [Column(name, "number") for name in targets], {}, names, Spelling(), is_array=True)

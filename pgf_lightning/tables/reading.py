@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from pgf_lightning.tables.chunks import Chunk, check_names, frame_chunk
+from pgf_lightning.tables.encoder import Encoder
 from pgf_lightning.tables.layout import Record, ends_in_totals, extent, find_header, sniff_delimiter, split_lines
-from pgf_lightning.tables.schema import Encoder, Schema
+from pgf_lightning.tables.schema import Schema
 from pgf_lightning.tables.spelling import Spelling
 
 MAX_COLUMNS = 2_000

@@ -20,17 +20,20 @@ from pgf_lightning.filter.sampling.sample_set import SampleSet
 from pgf_lightning.filter.state import join_forecasts
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.learner import Learner
-from pgf_lightning.model.state import KEPT_OUTLIERS, ModelState
+from pgf_lightning.model.state import ModelState
 
 
 class ProcessGroup:
     def __init__(self, learner: Learner) -> None:
-        self.learner, self.worker, settings = learner, copy.copy(learner), learner.settings
-        self.shares_members = settings.members >= distributed.get_world_size()
+        self.learner, self.worker = learner, copy.copy(learner)
+        self.shares_members = learner.settings.members >= distributed.get_world_size()
+        self.worker.assembly = self._assembly()
+
+    def _assembly(self) -> Assembly:
+        settings, kinds = self.learner.settings, self.learner.assembly.kinds
         if self.shares_members:
-            self.worker.assembly = Assembly(settings, members=_own_share(settings.members))
-        else:
-            self.worker.assembly = Assembly(settings, sample_set=_SharedSampleSet)
+            return _SharedAssembly(settings, kinds, members=_own_share(settings.members))
+        return Assembly(settings, kinds, sample_set=_SharedSampleSet)
 
     def absorb(self, rows: Rows) -> list[StepInfo]:
         """As `Learner.absorb`."""
@@ -40,17 +43,16 @@ class ProcessGroup:
                 "or call seed_everything and give the DataLoader no DistributedSampler"
             )
         learner, worker, members = self.learner, self.worker, self.worker.assembly.members
-        if state := learner.state:
-            state = state._replace(filter=take_members(state.filter, members))
-            if fit := state.fit:
-                base, running = take_members([fit.base, fit.running_precision], members)
-                state = state.with_fit(base=base, running_precision=running)
-        worker.state = state
+        if worker.assembly.kinds != learner.assembly.kinds:
+            worker.assembly = self._assembly()
+        worker.state = learner.state and learner.state.with_members(take_members(learner.state.by_member, members))
         if not self.shares_members:
             infos, learner.state = worker.absorb(rows), worker.state
             return infos
         try:
             result: Any = [worker.absorb(rows), worker.state]
+        except _FailedElsewhereError as failure:
+            raise failure.args[0] from None
         except ValueError as error:
             result = error
         # A view would be sent with all the members that it is a view of.
@@ -60,6 +62,20 @@ class ProcessGroup:
         all_infos, states = zip(*tree_map_only(Tensor, lambda tensor: tensor.to(learner.device), results), strict=True)
         learner.state = _joined_state(states)
         return [_joined_info(infos) for infos in zip(*_cut_alike(all_infos), strict=True)]
+
+
+class _FailedElsewhereError(Exception):
+    """Another process has sent its error in place of what this one was waiting for."""
+
+
+class _SharedAssembly(Assembly):
+    """All processes must review the memory alike, so they pool what their members find."""
+
+    def of_all_members(self, values: Tensor) -> Tensor:
+        parts = _gather(values)
+        if errors := [part for part in parts if isinstance(part, ValueError)]:
+            raise _FailedElsewhereError(errors[0])
+        return torch.cat(parts)
 
 
 class _SharedSampleSet(SampleSet):
@@ -85,17 +101,8 @@ class _SharedSampleSet(SampleSet):
 
 
 def _joined_state(states: Sequence[ModelState]) -> ModelState:
-    first, fits = states[0].counters, [state.fit for state in states if state.fit]
-    outliers = sorted({row for state in states for row in state.counters.outliers})[-KEPT_OUTLIERS:]
-    counters = first._replace(
-        capped=max(state.counters.capped for state in states),
-        gated=first.gated + len(set(outliers) - set(first.outliers)),
-        outliers=tuple(outliers),
-    )
-    joined = states[0]._replace(filter=join_members([state.filter for state in states]), counters=counters)
-    gated = frozenset().union(*(fit.gated for fit in fits))
-    base, running = join_members([[fit.base, fit.running_precision] for fit in fits]) if fits else (None, None)
-    return joined.with_fit(base=base, running_precision=running, gated=gated)
+    counters = states[0].counters._replace(capped=max(state.counters.capped for state in states))
+    return states[0]._replace(counters=counters).with_members(join_members([state.by_member for state in states]))
 
 
 def _cut_alike(all_infos: Sequence[list[StepInfo]]) -> list[list[StepInfo]]:
@@ -119,7 +126,6 @@ def _joined_info(infos: tuple[StepInfo, ...]) -> StepInfo:
         forecast=join_forecasts([info.forecast for info in infos], axis=0),
         noise=join_members([info.noise for info in infos]),
         progress=tuple(progress for row in rows for progress in row.progress),
-        gated=any(info.gated for info in infos),
     )
 
 

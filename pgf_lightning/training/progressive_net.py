@@ -17,6 +17,7 @@ from torch.distributions import MultivariateNormal
 
 from pgf_lightning import _lightning
 from pgf_lightning._utils.files import atomic_write
+from pgf_lightning._utils.locks import lock_of
 from pgf_lightning.active import selection
 from pgf_lightning.callbacks.defaults import missing_defaults
 from pgf_lightning.callbacks.reporting import report
@@ -29,7 +30,7 @@ from pgf_lightning.model.learner import Learner
 from pgf_lightning.model.posterior import Posterior
 from pgf_lightning.model.settings import Settings, arguments_of
 from pgf_lightning.model.weight_belief import WeightBelief, set_belief
-from pgf_lightning.tables.memory import TableMemory
+from pgf_lightning.tables.known import KnownTables
 from pgf_lightning.training.run import Run, check_trainer, checked_batch, default_to_one_pass
 from pgf_lightning.training.striding import alters_rows, watches_each_row
 
@@ -58,7 +59,7 @@ class ProgressiveNet(LightningModule):
         self._likelihood_is_open = settings.get("likelihood") is None
         # The learner is no submodule, so that `.half()` and `.train()` cannot reach its tensors or the network.
         self._use(objects.restore_settings(settings | {"network": copy.deepcopy(settings.get("network"))}))
-        self.tables = TableMemory()
+        self.tables = KnownTables()
         self.automatic_optimization = False
         self._posterior: Posterior | None = None
         self._scores = Scores()
@@ -67,7 +68,7 @@ class ProgressiveNet(LightningModule):
     # Without a Trainer.
 
     def update(self, x: Any, y: Any = None) -> None:
-        """Absorb new rows in order: all of them, or none.
+        """Absorb new rows in order: all of them, or none. Calls from several threads take turns.
 
         Args:
             x: Inputs (n, ...), or a DataFrame that holds the targets too.
@@ -76,13 +77,22 @@ class ProgressiveNet(LightningModule):
         Raises:
             RuntimeError: During `Trainer.fit`.
         """
-        x, y, name_row = self.tables.labelled(x, y)
         if self._run and self._run.trainer.training:
             raise RuntimeError("update() cannot be called during Trainer.fit, whose replay would forget the rows")
-        driver.update(self.learner, [(x, y)], name_row)
+        with lock_of(self):
+            if self.tables.schema is None or isinstance(x, Tensor):
+                if y is None:
+                    raise ValueError(
+                        "y is missing. Only a model that was trained on a table finds the targets by itself"
+                    )
+                driver.update(self.learner, [(x, y)], "row {}".format)
+            else:
+                from pgf_lightning.tables.updating import update_with_frame  # pandas loads slowly.
+
+                self.tables = update_with_frame(self.learner, self.tables, x, y)
 
     def prepare(self, x: Any, y: Any) -> None:
-        """Take widths and scales from rows x (n, ...) and y (n, ...) without absorbing them, in place of a warm-up."""
+        """Take widths and scales from rows x (n, ...) and y (n, ...), without absorbing them."""
         self.learner.prepare(self.learner.checked(x, y))
 
     def predict(self, x: Any) -> Prediction:
@@ -127,8 +137,9 @@ class ProgressiveNet(LightningModule):
         Returns:
             A new model that has seen these rows too. It shares this one's tensors, so it is cheap.
         """
-        twin = copy.copy(self)
-        twin._learner, twin.tables = copy.copy(self._learner), copy.copy(self.tables)  # noqa: SLF001
+        with lock_of(self):
+            twin = copy.copy(self)
+            twin._learner = copy.copy(self._learner)  # noqa: SLF001
         twin.update(x, y)
         return twin
 
@@ -147,23 +158,32 @@ class ProgressiveNet(LightningModule):
         Returns:
             Indices (n,) into the context, the best first.
         """
-        return selection.query(self, self.tables.inputs(context), n, method, self.tables.inputs(targets), seed)
+        context, targets = self.tables.inputs(context), self.tables.inputs(targets)
+        return selection.query(
+            self, context, n, method, targets, seed, self.learner.state and self.learner.state.encoding.features
+        )
 
     def query_scores(self, context: Any, *, method: str = "expected", targets: Any = None, seed: int = 0) -> Tensor:
         """What each row's label would be worth by itself, as (rows,). The arguments are those of `query`."""
-        return selection.query_scores(self, self.tables.inputs(context), method, self.tables.inputs(targets), seed)
+        context, targets = self.tables.inputs(context), self.tables.inputs(targets)
+        return selection.query_scores(
+            self, context, method, targets, seed, self.learner.state and self.learner.state.encoding.features
+        )
 
     def save(self, path: str | Path, weights_only: bool = False) -> None:
         """Write a checkpoint for `load_from_checkpoint`. If that fails, a file already at `path` stays whole.
 
-        With `weights_only` it holds none of the latest rows. The loaded model then goes on from a new block.
+        With `weights_only` it holds no rows, and is fit to share. The loaded model goes on with an empty memory.
         """
-        checkpoint = {
-            "pytorch-lightning_version": lightning.__version__,
-            self.CHECKPOINT_HYPER_PARAMS_KEY: dict(self.hparams),
-            "state_dict": self._state_without_rows() if weights_only else self.state_dict(),
-        }
-        self.on_save_checkpoint(checkpoint)
+        with lock_of(self):
+            checkpoint = {
+                "pytorch-lightning_version": lightning.__version__,
+                self.CHECKPOINT_HYPER_PARAMS_KEY: dict(self.hparams),
+                "state_dict": {} if weights_only else self.state_dict(),
+            }
+            self.on_save_checkpoint(checkpoint)
+            if weights_only:
+                self._leave_out_rows(checkpoint)
         with atomic_write(Path(path)) as file:
             torch.save(checkpoint, file)
 
@@ -232,12 +252,12 @@ class ProgressiveNet(LightningModule):
 
     def on_train_start(self) -> None:
         loader = self.trainer.train_dataloader
-        if columns := getattr(loader, "schema", None):
-            self._adopt(columns)
+        if hand_over := getattr(loader, "hand_over", None):  # A table.
+            hand_over(self)
         context = self.trainer, self, ProgressiveNet
         self._run = Run(self.trainer, self.learner, not watches_each_row(*context), alters_rows(*context))
-        if table := getattr(loader, "table", None):
-            self.tables.remember(*table)
+        if enter := getattr(loader, "enter", None):
+            self.tables = enter(self.tables, self.learner.current)
 
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
         assert self._run is not None
@@ -281,8 +301,8 @@ class ProgressiveNet(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[schema.HEADER] = store.make_header(self._learner, self.tables)
-        if "loops" in checkpoint and "optimizer_states" not in checkpoint:  # Weights only, so without the latest rows.
-            checkpoint["state_dict"] = self._state_without_rows()
+        if "loops" in checkpoint and "optimizer_states" not in checkpoint:  # Weights only.
+            self._leave_out_rows(checkpoint)
         if (fit := self._learner.fit) and fit.rows_id and "loops" in checkpoint:
             _lightning.set_stored_progress(checkpoint, *fit.epoch_and_position, fit.absorbed)
 
@@ -293,10 +313,12 @@ class ProgressiveNet(LightningModule):
         if "network" in header and self._learner.settings.network is None:
             self._use(replace(self._learner.settings, network=objects.restore_module(header["network"])))
 
-    def _state_without_rows(self) -> dict[str, Any]:
+    def _leave_out_rows(self, checkpoint: dict[str, Any]) -> None:
         twin = copy.copy(self)
         twin._learner = self._learner.without_rows()  # noqa: SLF001
-        return twin.state_dict()
+        checkpoint["state_dict"] = twin.state_dict()
+        # A row of few possible values could be guessed from its digest.
+        checkpoint[schema.HEADER] = store.make_header(self._learner, KnownTables(self.tables.schema))
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: tensor for name, tensor in store.to_tensors(self._learner).items()})
@@ -308,17 +330,24 @@ class ProgressiveNet(LightningModule):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_posterior": None, "_run": None}
 
-    def _adopt(self, columns: "Schema") -> None:
+    def adopt(self, columns: "Schema", in_time_order: bool) -> None:
+        """For `TableDataModule`: learn from a table with these columns, which extend any that the model knows."""
         if _lightning.spawns_processes(self.trainer):
             raise ValueError('spawned processes cannot hand the columns of a table back. Use strategy="ddp"')
-        if self._learner.state and columns != self.tables.schema:
+        if self._learner.state and not (self.tables.schema and columns.extends(self.tables.schema)):
             raise ValueError("the model has already learnt from other columns than this table's")
         if columns.classifies:
             classes = len(columns.targets[0].categories)
             self._choose_likelihood("bernoulli" if classes == 2 else Categorical(classes))
             if not self._learner.likelihood.classifies:
                 raise ValueError("the target holds classes, which need a bernoulli or categorical likelihood")
-        self.tables.schema = columns
+        settings, state = self._learner.settings, self._learner.state
+        if in_time_order and settings.process_noise is None and not settings.forgetting:
+            self._use(replace(settings, process_noise="auto"))
+            self._learner.state = state
+        assert columns.kinds is not None
+        self._learner.declare(columns.kinds)
+        self.tables = replace(self.tables, schema=columns)
 
     def _choose_likelihood(self, likelihood: Any) -> None:
         if self._likelihood_is_open and self._learner.state is None:

@@ -1,10 +1,12 @@
 """One call of `Trainer.fit`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_info
+from torch.utils.data import DataLoader, IterableDataset
 
 from pgf_lightning._lightning import count_steps, set_max_epochs
 from pgf_lightning._utils.rows import Rows
@@ -22,7 +24,9 @@ _QUICK_OPERATIONS = 2e8  # For a member's row: milliseconds. Slower rows gain no
 class Run:
     def __init__(self, trainer: Trainer, learner: Learner, may_stride: bool, altered: bool) -> None:
         self.trainer, self.learner = trainer, learner
-        self.driver = FitDriver(learner, trainer.train_dataloader, trainer.ckpt_path is not None, altered)
+        loader = trainer.train_dataloader
+        may_move_on = trainer.max_epochs != 1 and getattr(loader, "repeats", True) and not _has_fixed_rows(loader)
+        self.driver = FitDriver(learner, loader, trainer.ckpt_path is not None, altered, may_move_on)
         self._strides = may_stride and self.driver.stream is not None and _is_quick(learner.filter)
         self._absorb = (ProcessGroup(learner) if trainer.world_size > 1 else learner).absorb
 
@@ -64,6 +68,14 @@ def checked_batch(learner: Learner, batch: Any, batch_idx: int) -> Rows:
         return learner.checked(*batch)
     except ValueError as error:
         raise ValueError(f"in batch {batch_idx}, {error}") from error
+
+
+def _has_fixed_rows(loader: Any) -> bool:
+    return (
+        not isinstance(loader.dataset, IterableDataset)
+        if isinstance(loader, DataLoader)
+        else isinstance(loader, Sequence)
+    )
 
 
 def _is_quick(config: Filter) -> bool:

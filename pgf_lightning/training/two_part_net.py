@@ -185,13 +185,13 @@ class TwoPartNet(LightningModule):
             raise ValueError("the network has not been fitted yet")
         (center, std), (offset, scale) = self.input_scale, self.target_scale
         units = Units.of(offset, scale, torch.ones_like(scale))._replace(noise=self.log_noise.detach().double().exp())
-        inputs = Scale(center, std, torch.zeros_like(center), True)
+        inputs = Scale(center, std)
         return PBPPosterior(self._frozen_layers(), self.online_layers, inputs, units, self.classifies)
 
     def _filter(self) -> ProgressiveNet:
         """The same network in raw units, with the scaling as frozen layers. Layers outside φ stay at θ."""
         start = self._pbp()
-        (center, std, _, _), units = start.inputs, start.units
+        (center, std), units = start.inputs, start.units
         modules: list[nn.Module] = [_linear(torch.column_stack([(1 / std).diag(), -center / std]), False)]
         for index, layer in enumerate(start.layers):
             modules += [nn.ReLU()] * bool(index) + [_linear(layer.means, index in self.online_layers)]
@@ -201,6 +201,7 @@ class TwoPartNet(LightningModule):
             network=nn.Sequential(*modules),
             likelihood=start.likelihood,
             noise_variance=None if self.classifies else (units.noise * units.scale.square()).tolist(),
+            memory=0,  # φ stands for one online update by each row.
             prior="dropconnect",
             prior_variance=self.dropconnect,
         ).to(self.device)

@@ -1,5 +1,6 @@
 """What a belief needs from the form in which it holds its covariance."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
@@ -31,6 +32,9 @@ class Covariance(Protocol):
 
     def rescaled(self, scale: Tensor, added: Tensor) -> "Covariance":
         """diag(scale) C diag(scale) + diag(added), for two (M, D)."""
+
+    def take(self, index: Tensor, sizes: Sequence[int]) -> "Covariance":
+        """Of the weights at `index`, in layers of these `sizes`. Each must stay in its layer."""
 
     def plus(self, gains: Tensor, change: Tensor | None) -> "Covariance":
         """C + gainsᵀ change gains, for gains (M, n k, D).

@@ -1,6 +1,7 @@
 """Square blocks along the diagonal: one for the full covariance, or one for each layer."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -44,6 +45,11 @@ class Dense(NamedTuple):
 
     def rescaled(self, scale: Tensor, added: Tensor) -> "Dense":
         return Dense([rescale(*parts) for parts in self._with_parts(scale, added)])
+
+    def take(self, index: Tensor, sizes: Sequence[int]) -> "Dense":
+        parts = [index] if len(self.blocks) == 1 else index.split_with_sizes(sizes)
+        own = (part - start for part, start in zip(parts, accumulate(self._sizes, initial=0), strict=False))
+        return Dense([block[:, part][:, :, part] for block, part in zip(self.blocks, own, strict=True)])
 
     def plus(self, gains: Tensor, change: Tensor | None) -> "Dense":
         blocks = []

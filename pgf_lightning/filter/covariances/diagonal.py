@@ -1,5 +1,6 @@
 """Independent weights. An update keeps each weight's marginal, and drops the correlations."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -25,6 +26,9 @@ class Diagonal(NamedTuple):
 
     def rescaled(self, scale: Tensor, added: Tensor) -> "Diagonal":
         return Diagonal(added.addcmul(self.variance, scale.square()))
+
+    def take(self, index: Tensor, sizes: Sequence[int]) -> "Diagonal":
+        return Diagonal(self.variance[:, index])
 
     def plus(self, gains: Tensor, change: Tensor | None) -> "Diagonal":
         changes = changed(change, gains).mul_(gains)

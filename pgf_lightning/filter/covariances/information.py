@@ -1,5 +1,6 @@
 """The full covariance held as its inverse, the precision, to which rows simply add."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import torch
@@ -55,22 +56,29 @@ class Information:
         return 0
 
     def times(self, rows: Tensor) -> Tensor:
-        return Dense(self.blocks).times(rows)
+        return self._dense.times(rows)
 
     def color(self, draws: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.root.mT, draws, upper=True)
 
     def rescaled(self, scale: Tensor, added: Tensor) -> Dense:
-        return Dense(self.blocks).rescaled(scale, added)
+        return self._dense.rescaled(scale, added)
+
+    def take(self, index: Tensor, sizes: Sequence[int]) -> Dense:
+        return self._dense.take(index, sizes)
 
     def plus(self, gains: Tensor, change: Tensor | None) -> Dense:
-        return Dense(self.blocks).plus(gains, change)
+        return self._dense.plus(gains, change)
 
     def truncated(self) -> "Information":
         return self
 
     def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple[Dense, Tensor]:
-        return Dense(self.blocks).blend(other, gap, share)
+        return self._dense.blend(other, gap, share)
+
+    @property
+    def _dense(self) -> Dense:
+        return Dense(self.blocks)
 
 
 def _inverse(root: Tensor) -> Tensor:

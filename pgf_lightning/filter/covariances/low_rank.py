@@ -3,6 +3,7 @@
 The r best-determined directions are kept whole. Of the others only the precision's diagonal remains.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -49,6 +50,9 @@ class LowRank(NamedTuple):
 
     def rescaled(self, scale: Tensor, added: Tensor) -> "LowRank":
         return LowRank(added.addcmul(self.ceiling, scale.square()), self.factor * scale[:, None], self.rank)
+
+    def take(self, index: Tensor, sizes: Sequence[int]) -> "LowRank":
+        return LowRank(self.ceiling[:, index], self.factor[..., index], self.rank)
 
     def plus(self, gains: Tensor, change: Tensor | None) -> "LowRank":
         """Rows that would widen the belief in some direction leave it as it is there."""

@@ -1,0 +1,51 @@
+"""How well a model fits rows, by one measure for every likelihood and subspace."""
+
+import numpy as np
+import torch
+
+from pgf_lightning._utils.rows import Rows
+from pgf_lightning.filter import OutputSpace
+from pgf_lightning.filter.predictor import Predictor
+from pgf_lightning.likelihoods import Categorical
+from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.memory import LATEST_ROWS
+from pgf_lightning.model.state import ModelState
+
+_CHUNK_VALUES = 2**22
+_PROBE_ROWS = 256
+
+
+def measured(assembly: Assembly, state: ModelState) -> tuple[ModelState, np.ndarray, np.ndarray]:
+    """Record the errors that are not yet known. Also returns a sample's places, and its and the latest rows' errors."""
+    memory = state.memory
+    admitted = ~state.encoding.gate.excludes(memory.rows).cpu().numpy()
+    lots = np.where(admitted, memory.lots(assembly.settings.seed), np.inf)
+    probe = np.argpartition(lots, _PROBE_ROWS)[:_PROBE_ROWS] if len(lots) > _PROBE_ROWS else np.arange(len(lots))
+    unknown, errors = np.isnan(memory.errors), np.full(len(lots), np.nan)
+    wanted = unknown.copy()
+    wanted[probe] = wanted[-LATEST_ROWS:] = True
+    if len(index := np.flatnonzero(wanted & admitted)):
+        errors[index] = squared_errors(assembly, state, memory.rows.take(index))
+    memory = memory._replace(errors=np.where(unknown, errors, memory.errors))
+    return state._replace(memory=memory), np.sort(probe[admitted[probe]]), errors
+
+
+def squared_errors(assembly: Assembly, state: ModelState, rows: Rows, unit: torch.Tensor | None = None) -> np.ndarray:
+    """Of each row's predicted mean, in `unit`s of the targets: by default the model's. For classes, the Brier score.
+
+    Unlike a density, it does not reward a model for finding that some rows have less noise than others.
+    """
+    config, units, inputs = assembly.filter(state), assembly.units(state), state.network_inputs(rows.x)
+    network, weights, targets = config.subspace.network, state.filter.belief.mean, rows.y
+    if isinstance(config.subspace, OutputSpace):
+        parts = inputs.split(max(_CHUNK_VALUES // (len(weights) * network.width), 1))
+        outputs = [network.extrapolate(state.filter.point, weights, part) for part in parts]
+        means = config.likelihood.mean(torch.cat(outputs, 1), units)
+    else:  # A sampled network at its mean weights is far from its mean prediction.
+        means = Predictor(config, state.filter, units).predict_members(inputs).mean.view(len(weights), rows.size, -1)
+    if isinstance(config.likelihood, Categorical):
+        targets = (targets == torch.arange(means.shape[2], device=targets.device)).double()
+    errors = means - targets
+    if not config.likelihood.classifies:
+        errors /= state.encoding.targets.unit if unit is None else unit
+    return assembly.of_all_members(errors.square_().sum(2).cpu()).mean(0).numpy()

@@ -1,0 +1,113 @@
+"""Learning remembered rows again: from the prior under another encoding, or from where the belief stands."""
+
+import numpy as np
+
+from pgf_lightning._utils.order import shuffled
+from pgf_lightning._utils.rows import Rows
+from pgf_lightning.filter import FilterState
+from pgf_lightning.filter.belief import Belief
+from pgf_lightning.filter.blocks import absorb
+from pgf_lightning.model import replay
+from pgf_lightning.model.architecture import Architecture, resolve
+from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.encoding import Encoding
+from pgf_lightning.model.information_replay import anchored, reweighted
+from pgf_lightning.model.memory import Memory
+from pgf_lightning.model.state import Fit, ModelState
+
+_PASSES, _PASSES_AFTER_START = 2, 3
+_LEAST_REPLAYED = 64  # Fewer rows are as well served by one pass.
+_SQUARED_WEIGHTS_PER_ROW = 8_000  # A replay in information form costs O(D³), which only so many rows make worthwhile.
+
+
+def architecture_for(assembly: Assembly, state: ModelState | None, encoding: Encoding, outputs: int) -> Architecture:
+    """The automatic choices follow the widths, and stand while those do."""
+    shape = encoding.inputs.center.shape
+    if state and (
+        not assembly.grows
+        or (state.encoding.inputs.center.shape, state.num_outputs, state.grown_prior) == (shape, outputs, None)
+    ):
+        return state.architecture
+    return resolve(assembly.settings, encoding.inputs, outputs, assembly.likelihood.classifies)
+
+
+def at_prior(assembly: Assembly, before: ModelState | None, encoding: Encoding, outputs: int) -> ModelState:
+    architecture = architecture_for(assembly, before, encoding, outputs)
+    config = assembly.filter_for(architecture, encoding.inputs, outputs, encoding.targets.center.numel())
+    prior = assembly.drawn_prior(config, architecture, encoding.inputs)
+    start = FilterState(
+        config.structure.start(prior), prior, config.initial_noise(len(prior.mean), encoding.targets.unit)
+    )
+    parts = start, architecture, encoding, config.subspace.network.num_outputs
+    if before is None:
+        return ModelState(*parts, Memory.empty(encoding.shapes, encoding.targets.center, 0, None), Fit())
+    memory = before.memory.revised(before.counters.rows)._replace(base=None)
+    return ModelState(*parts, memory, before.fit, before.past_fits, before.counters).with_fit(base=None)
+
+
+def started_over(
+    assembly: Assembly, before: ModelState, encoding: Encoding, outputs: int, learns_prior: bool = False
+) -> ModelState:
+    """The model that the remembered rows alone give. It sees them in a random order, unless they drift."""
+    state, memory = at_prior(assembly, before, encoding, outputs), before.memory
+    order = np.arange(memory.rows.size) if assembly.drifts else np.argsort(memory.lots(assembly.settings.seed))
+    before_fit = memory.numbers[order] < (state.fit.first_row if state.fit else 0)
+    if before_fit.any() and state.fit and not state.fit.skips_replay:
+        state = absorbed(assembly, state, memory.rows.take(order[before_fit]))
+        state = state.with_fit(base=state.filter.belief)
+        order = order[~before_fit]
+    state = absorbed(assembly, state, memory.rows.take(order))
+    if can_revise(assembly, state) and not assembly.is_linear:
+        state = _replayed(assembly, state, _PASSES_AFTER_START, learns_prior)
+    # The count of updates is the charts' axis, and must not fall.
+    updates = max(before.filter.updates, state.filter.updates)
+    return state._replace(filter=state.filter._replace(updates=updates, replayed=updates - state.filter.updates))
+
+
+def can_revise(assembly: Assembly, state: ModelState) -> bool:
+    config, anchor, least = assembly.filter(state), state.filter.anchor, _LEAST_REPLAYED
+    if replay.uses_information_form(config):
+        least = max(least, config.subspace.network.num_weights**2 // _SQUARED_WEIGHTS_PER_ROW)
+    return assembly.revises and state.memory.rows.size >= least and not (anchor and anchor.precision is None)
+
+
+def revised(assembly: Assembly, state: ModelState) -> ModelState:
+    """With the remembered rows linearised anew, and weighed by the noise that they now show."""
+    if assembly.is_linear and state.memory.base is None:  # One pass is then exact, where replay only comes close.
+        return started_over(assembly, state, state.encoding, state.num_outputs)
+    return _replayed(assembly, state, _PASSES)
+
+
+def completed(assembly: Assembly, state: ModelState, memory: Memory) -> ModelState:
+    """From a model of rows out of the `memory`'s sample to one of the whole stream.
+
+    Unless the sample stands for the rows that have left, later ones outweigh it, and sorted ones bias the mean.
+    """
+    after, rows = state.filter, int(memory.numbers[memory.sampled]) - memory.first
+    if after.anchor:  # The mean stays, since the sample has no more to say about it.
+        held = reweighted(after, state.memory.base, rows / state.memory.rows.size).held
+        after = after._replace(belief=Belief(after.belief.mean, held))
+    memory = memory.revised(state.counters.rows)._replace(base=state.memory.base)
+    return absorbed(assembly, state._replace(filter=after, memory=memory), memory.rows.part(memory.sampled))
+
+
+def absorbed(assembly: Assembly, state: ModelState, rows: Rows) -> ModelState:
+    """Filter rows that are already counted, but that the belief does not hold."""
+    after, _ = absorb(assembly.filter(state), state.filter, *state.admitted(rows), assembly.units(state))
+    return assembly.with_closed_block(state._replace(filter=after))
+
+
+def _replayed(assembly: Assembly, state: ModelState, passes: int, learns_prior: bool = False) -> ModelState:
+    """Replay the memory as a fit of its own, which leaves the model's fit and its counts alone."""
+    memory, seen, size = state.memory, state.counters.rows, state.memory.rows.size
+    own = state._replace(fit=Fit(base=memory.base, size=size, absorbed=size))
+    for epoch in range(passes):
+        rows, done = memory.rows.take(shuffled(np.arange(size), size, assembly.settings.seed, seen + epoch)), 0
+        while done < size:
+            own, _, count = replay.learn(assembly, own, rows.part(done), learns_prior)
+            done += count
+            own = own.with_fit(absorbed=(epoch + 1) * size + done)
+    if replay.uses_information_form(assembly.filter(own)):
+        own = anchored(assembly, own, [memory.rows])
+    after = own.filter._replace(updates=state.filter.updates, replayed=state.filter.replayed)
+    return state._replace(filter=after, memory=own.memory)

@@ -1,0 +1,105 @@
+"""When remembered rows are learnt again: each time that they have grown by much, and when they are fitted worse."""
+
+import math
+
+import numpy as np
+import torch
+
+from pgf_lightning.filter.update import follows_noise
+from pgf_lightning.model.adaptation import encoding_of, has_outgrown
+from pgf_lightning.model.ard import is_scarce
+from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.errors import squared_errors
+from pgf_lightning.model.information_replay import fitted_share, reweighted
+from pgf_lightning.model.relearning import can_revise, completed, revised, started_over
+from pgf_lightning.model.replay import uses_information_form
+from pgf_lightning.model.state import ModelState
+
+_GROWTH = 2.0  # Of the rows between routine revisions.
+_PAUSE = 1 / 8  # Of the memory's rows, between any two.
+_WORSE, _STANDARD_ERRORS, _NEGLIGIBLE = 0.2, 2.0, 1e-6  # When remembered rows count as fitted worse than they were.
+_HELD_OUT, _LEAD = 8, 1.1  # One row in so many is held out, and on those a revision must win by this factor.
+_NOISE_TOLERANCE = 0.15  # In its log.
+_MOST_LEVERAGE = 0.5  # Beyond it, the residuals say too little.
+_MOST_NOISE_FALL, _LEAST_NOISE = 0.25, 2e-8
+_OUTNUMBERED = 8  # A base from so many times fewer rows is not worth its old linearisation.
+
+
+def by_routine(assembly: Assembly, state: ModelState, is_last: bool) -> ModelState:
+    """In information form that is cheap, and worth several passes. `is_last` before rows begin to leave."""
+    memory, seen, config = state.memory, state.counters.rows, assembly.filter(state)
+    if not (assembly.revises and memory.is_whole(seen) and uses_information_form(config)):
+        return state
+    is_stale = state.filter.anchor is not None and state.filter.anchor.precision is None
+    if is_stale and memory.rows.size >= _OUTNUMBERED * memory.first > 0:
+        return started_over(assembly, state, encoding_of(assembly, state, memory.rows), state.num_outputs)
+    is_due = seen >= memory.schedule.routine_at or is_last
+    if not (is_due and can_revise(assembly, state) and seen - memory.schedule.revised_at >= _PAUSE * memory.rows.size):
+        return state
+    state = state.with_schedule(routine_at=memory.first + math.ceil(_GROWTH * memory.rows.size))
+    if memory.base is None and assembly.learns_prior(config):
+        # Pruned units hardly come back, so a prior is always learnt afresh, and never outlasts its rows.
+        is_pruned = (state.filter.prior.mean != assembly.initial_prior(state).mean).any(1)
+        marks = torch.stack([is_scarce(config, state.filter, memory.rows.size), is_pruned], 1)
+        scarce, pruned = assembly.of_all_members(marks.cpu()).any(0).tolist()
+        if scarce or pruned:
+            return started_over(assembly, state, state.encoding, state.num_outputs, learns_prior=scarce)
+    return revised(assembly, state)
+
+
+def is_needed(state: ModelState, probe: np.ndarray, errors: np.ndarray) -> bool:
+    """The arguments come from `measured`."""
+    memory = state.memory
+    if state.counters.rows - memory.schedule.revised_at < _PAUSE * memory.rows.size or not len(probe):
+        return False
+    rise, usual = errors[probe] - memory.errors[probe], memory.errors[probe].mean()
+    return bool(rise.mean() > max(_WORSE * usual, _STANDARD_ERRORS * rise.std() / len(probe) ** 0.5, _NEGLIGIBLE))
+
+
+def on_need(assembly: Assembly, state: ModelState) -> ModelState:
+    """Rows that have left the memory are lost in a revision. So it must then prove better, on rows that it lacks."""
+    memory, seen = state.memory, state.counters.rows
+    if memory.is_whole(seen):
+        return revised(assembly, state)
+    is_held_out = np.arange(memory.sampled) % _HELD_OUT == 0
+    rival = state._replace(memory=memory.take(np.flatnonzero(~is_held_out)))
+    fresh = encoding_of(assembly, state, memory.rows)
+    if memory.base is None and has_outgrown(assembly, state.encoding, fresh):
+        rival = started_over(assembly, rival, fresh, state.num_outputs)
+    else:
+        rival = revised(assembly, rival)
+    held_out, unit = memory.rows.take(np.flatnonzero(is_held_out)), state.encoding.targets.unit
+    rows = held_out.without(state.encoding.gate.excludes(held_out))
+    if (
+        rows.size
+        and _LEAD * squared_errors(assembly, rival, rows, unit).sum() < squared_errors(assembly, state, rows).sum()
+    ):
+        return completed(assembly, rival, memory)
+    return state._replace(memory=memory.revised(seen))
+
+
+def with_true_noise(assembly: Assembly, state: ModelState, probe: np.ndarray, errors: np.ndarray) -> ModelState:
+    """Where an anchor holds the noise, let the remembered rows correct it. The arguments come from `measured`."""
+    config, after, units, memory = assembly.filter(state), state.filter, assembly.units(state), state.memory
+    if not config.learns_noise or follows_noise(config, after):
+        return state
+    recorded = memory.errors
+    if units.stuck is not None:
+        recorded = np.where(units.is_fresh(memory.rows.y).flatten().cpu().numpy(), recorded, np.nan)
+    if not np.nansum(recorded[probe]) > 0:
+        return state
+    # All rows give the level, and the probe says how that has moved since they were recorded.
+    level = np.nanmean(recorded) * errors[probe][~np.isnan(recorded[probe])].sum() / np.nansum(recorded[probe])
+    targets = (state.counters.rows - (0 if memory.base else memory.first)) * after.noise.mean.shape[1]
+    own = torch.stack(
+        [after.noise.median.sum(1), (1 - after.belief.variance / after.prior.variance).sum(1) / targets], 1
+    )
+    noise, leverage = assembly.of_all_members(own.cpu()).mean(0)
+    if leverage > _MOST_LEVERAGE:
+        return state
+    factor = max(float(level / fitted_share(leverage) / noise), _MOST_NOISE_FALL, _LEAST_NOISE / float(noise))
+    if abs(math.log(factor)) < _NOISE_TOLERANCE:
+        return state
+    noisier = after.noise._replace(mean=after.noise.mean + math.log(factor))
+    after = after._replace(belief=reweighted(after, state.memory.base, 1 / factor), noise=noisier)
+    return state._replace(filter=after, memory=state.memory.revised(state.memory.schedule.revised_at))

@@ -1,0 +1,92 @@
+"""Telling a world that has changed from rows that merely come in some order.
+
+Sorted rows can all be fitted by one function, so the memory is right for them. After a shift they cannot. The
+evidence is that a model which knows only the latest rows predicts further ones far better than ours has fitted them.
+"""
+
+import numpy as np
+from torch import Tensor
+
+from pgf_lightning.model.adaptation import encoding_of
+from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.errors import squared_errors
+from pgf_lightning.model.relearning import absorbed, started_over
+from pgf_lightning.model.state import ModelState
+
+LEAST_ROWS = 64
+_AT_ODDS, _STANDARD_ERRORS = 2.0, 4.0
+# The lead in squared error that the newcomer needs. Where its inputs are unlike the earlier ones, it may just be a
+# specialist for its corner.
+_LEAD, _LEAD_ELSEWHERE = 2.5, 10.0
+_ALIKE = 0.5  # Standard deviations between the inputs' means.
+_ONE_WAY = 0.8
+_LONGEST_DISPUTE = 16
+
+
+def followed(assembly: Assembly, state: ModelState, probe: np.ndarray, errors: np.ndarray) -> ModelState:
+    """The model of the latest rows alone, if they prove a shift. The other arguments come from `measured`."""
+    start = state.memory.sampled
+    earlier, latest = errors[probe[probe < start]], errors[start:]
+    newest = latest[-LEAST_ROWS:][~np.isnan(latest[-LEAST_ROWS:])]
+    if min(len(earlier), len(latest), 2 * len(newest)) < LEAST_ROWS or not _are_at_odds(earlier, newest):
+        return state.with_schedule(disputes=0)
+    disputes = state.memory.schedule.disputes + 1
+    # A dispute can last, as where the noise has grown. Then it is tried ever more seldom.
+    if (disputes.bit_count() == 1 or disputes % _LONGEST_DISPUTE == 0) and (
+        winner := _newcomer(assembly, state, earlier, latest)
+    ):
+        return winner
+    return state.with_schedule(disputes=disputes)
+
+
+def _are_at_odds(earlier: np.ndarray, latest: np.ndarray) -> bool:
+    """Whether the errors of one of the two sets of rows are clearly larger. A heavy tail does not count."""
+    both = np.concatenate([earlier, latest])
+    ceiling = np.partition(both, -LEAST_ROWS // 4)[-LEAST_ROWS // 4]
+    both = np.minimum(both, ceiling)
+    low, high = sorted([both[: len(earlier)].mean(), both[len(earlier) :].mean()])
+    chance = both.std() * np.sqrt(1 / len(earlier) + 1 / len(latest))
+    return bool(high > _AT_ODDS * low and high - low > _STANDARD_ERRORS * chance)
+
+
+def _newcomer(assembly: Assembly, state: ModelState, earlier: np.ndarray, latest: np.ndarray) -> ModelState | None:
+    """It, if it wins. The arguments are errors, which are NaN for rows that are set aside."""
+    memory, usual, now = state.memory, np.nanmean(earlier), np.nanmean(latest[-LEAST_ROWS:])
+    size = len(latest)
+    if now > usual:  # The shift came where the errors rose.
+        rise = np.nan_to_num(np.minimum(latest, now) - np.sqrt(usual * now) / 2)
+        size = max(int(rise[::-1].cumsum().argmax()) + 1, LEAST_ROWS)
+    start, split = memory.rows.size - size, memory.rows.size - size // 4
+    rows, held_out = memory.rows.part(start), memory.rows.part(split)
+    is_alike = _are_alike(state.encoding.readings(memory.rows.x), start)
+    if _is_sorted(rows.y[size // 4 :]) or not (is_alike or now > usual):
+        return None
+
+    def knowing(stop: int) -> ModelState:
+        return state._replace(memory=memory.take(np.arange(start, stop))._replace(first=int(memory.numbers[start])))
+
+    newcomer = started_over(assembly, knowing(split), encoding_of(assembly, state, rows), state.num_outputs)
+    own = latest[-held_out.size :]
+    errors = squared_errors(assembly, newcomer, held_out, state.encoding.targets.unit)[~np.isnan(own)]
+    lead = _LEAD if is_alike else _LEAD_ELSEWHERE
+    if not len(errors) or np.nanmean(own) <= lead * errors.mean() or np.nanmedian(own) <= np.median(errors):
+        return None
+    seen = state.counters.rows
+    whole = knowing(memory.rows.size).memory.revised(seen)._replace(base=None)
+    return (
+        absorbed(assembly, newcomer, held_out)
+        ._replace(memory=whole)
+        .with_schedule(disputes=0, rescale_at=seen, routine_at=seen)
+    )
+
+
+def _are_alike(inputs: Tensor, start: int) -> bool:
+    earlier, latest = inputs[:start], inputs[start:]
+    spread = (earlier.var(0, correction=0) + latest.var(0, correction=0)).div(2).sqrt()
+    return bool(((earlier.mean(0) - latest.mean(0)).abs() <= _ALIKE * spread).all())
+
+
+def _is_sorted(y: Tensor) -> bool:
+    """Rows in the order of a target look just like drift, but hardly ever step back."""
+    steps = y.diff(dim=0).sign()
+    return bool((steps.sum(0).abs() >= _ONE_WAY * steps.abs().sum(0)).any())
