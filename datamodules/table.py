@@ -154,12 +154,12 @@ class TableDataModule(StreamDataModule):
         return self._live
 
     def _held_out(self, split: str) -> HeldOutBatches:
-        if self.table.is_finite and not getattr(self.splits, split).size:
-            if round(getattr(self, f"{split}_fraction") * self._read().size):
-                raise ValueError(
-                    f"the model has learnt the {split} rows of {self.table.name}, so they cannot score it. "
-                    "Use other rows, or fit with --data.keep_held_out true"
-                )
+        is_wanted = self.table.is_finite and round(getattr(self, f"{split}_fraction") * self._read().size)
+        if is_wanted and not getattr(self.splits, split).size:
+            raise ValueError(
+                f"the model has learnt the {split} rows of {self.table.name}, so they cannot score it. "
+                "Use other rows, or fit with --data.keep_held_out true"
+            )
         return super()._held_out(split)
 
     def _read(self) -> Spool:

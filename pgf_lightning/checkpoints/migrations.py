@@ -110,7 +110,7 @@ def _gate_of_1(
         places = {item["column"]: place for place, item in enumerate(inputs) if item["role"] == "value"}
         index = [places.get(column, -1) for column in range(len(features["kinds"]))]
         center, std = center[index], torch.cat([std, std.new_tensor([math.inf])])[index]
-    gate = {}
+    gate: dict[str, Tensor] = {}
     for name, (center, std, sds, is_judged) in {  # noqa: B020
         "inputs": (center, std, 50, standardized),
         "targets": (tensors["targets.center"], tensors["targets.std"], 9, tensors["log_noise"].numel()),
@@ -131,7 +131,7 @@ def _memory_of_1(tensors: dict[str, Tensor], keeps_warmup: bool) -> dict[str, Te
     if x is None or y is None or not keeps_warmup:
         x, y = (tensors[name].new_empty(0, *tensors[name].shape) for name in ("gate.inputs.center", "targets.center"))
     counts = {"first": seen - len(x), "has_base": seen > len(x), "review_at": seen + 1, "rescale_at": seen + 1}
-    counts |= {"revised_at": seen, "routine_at": seen, "disputes": 0}
+    counts |= {"reviewed_at": seen, "revised_at": seen, "routine_at": seen, "disputes": 0}
     memory = {"x": x, "y": y, "numbers": torch.arange(len(x)), "errors": y.new_full([len(x)], -1.0)}
     memory |= {name: torch.tensor(int(count)) for name, count in counts.items()}
     return {f"memory.{name}": value for name, value in memory.items()} | {

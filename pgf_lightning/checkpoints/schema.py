@@ -60,7 +60,7 @@ _ROWS = _unchanged("x y")
 _COUNTERS = _unchanged("rows capped gated outliers")
 _FIT = _unchanged("first_row size absorbed rows_id order_id skips_replay")
 _PAST_FIT = _unchanged("rows_id order_id absorbed")
-_SCHEDULE = _unchanged("review_at rescale_at revised_at routine_at disputes")
+_SCHEDULE = _unchanged("review_at rescale_at reviewed_at revised_at routine_at disputes")
 
 
 def dump(record: Any, fields: Fields, prefix: str = "") -> dict[str, Any]:
@@ -94,7 +94,7 @@ def dump_state(state: ModelState) -> dict[str, Tensor]:
         **(dump(fit, _FIT, "fit.") if fit else {}),
         **(dump(fit.waiting, _ROWS, "fit.waiting.") if fit and fit.waiting else {}),
         **(_dump_belief(fit.base, "fit.base.") if fit and fit.base else {}),
-        **(dump(PastFit(*zip(*past, strict=True)), _PAST_FIT, "past_fits.") if past else {}),
+        "past_fits": [list(dump(each, _PAST_FIT).values()) for each in past] or None,
     }
     # States share their tensors, and must never see them change.
     return {
@@ -110,8 +110,8 @@ def load_state(stored: Mapping[str, Tensor], architecture: Architecture, structu
     if "fit.size" in stored:
         base = _load_belief(stored, structure, "fit.base.") if "fit.base.mean" in stored else None
         fit = Fit(base=base, waiting=_load_rows(stored, "fit.waiting."), **_load_counts(stored, _FIT, "fit."))
-    if "past_fits.rows_id" in stored:
-        past = [PastFit(*each) for each in zip(*PastFit(**_load_counts(stored, _PAST_FIT, "past_fits.")), strict=True)]
+    for counts in stored["past_fits"].tolist() if "past_fits" in stored else ():
+        past.append(PastFit(**dict(zip(_PAST_FIT.values(), counts, strict=True))))
     after = _load_filter(stored, structure)
     return ModelState(
         filter=after,
@@ -225,10 +225,11 @@ def _dump_memory(memory: Memory) -> dict[str, Any]:
 
 
 def _load_memory(stored: Mapping[str, Tensor], structure: Structure, belief: Belief) -> Memory:
-    rows, errors, base = Rows(**load(stored, _ROWS, "memory.")), stored["memory.errors"], None
+    rows, base = Rows(**load(stored, _ROWS, "memory.")), None
     if stored["memory.has_base"]:
         base = _load_belief(stored, structure, "memory.base.") if rows.size else belief
-    numbers, errors = stored["memory.numbers"].cpu().numpy(), errors.masked_fill(errors < 0, torch.nan).cpu().numpy()
+    numbers, errors = (stored[f"memory.{name}"].cpu().numpy() for name in ("numbers", "errors"))
+    errors[errors < 0] = torch.nan
     return Memory(
         rows, numbers, errors, Schedule(**_load_counts(stored, _SCHEDULE, "memory.")), int(stored["memory.first"]), base
     )

@@ -23,7 +23,8 @@ def grown(assembly: Assembly, state: ModelState, encoding: Encoding, kept: Tenso
     before, start = assembly.filter(state).subspace.network, assembly.initial_prior(state)
     after = state._replace(encoding=encoding, num_outputs=outputs, grown_prior=None)
     network = assembly.filter(after).subspace.network
-    assert isinstance(before, MLP) and isinstance(network, MLP)
+    assert isinstance(before, MLP)
+    assert isinstance(network, MLP)
     skipped_outputs = int(state.num_outputs == 1 < outputs)
     index, is_old = _places(before, network, kept, skipped_outputs)
 

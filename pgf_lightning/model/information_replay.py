@@ -79,7 +79,7 @@ def anchored(assembly: Assembly, state: ModelState, batches: Iterable[Rows]) -> 
             count += rows.size if units.stuck is None else int(units.is_fresh(rows.y).sum())
             yield rows
 
-    data, gradient, misfit = torch.zeros_like(running), torch.zeros_like(point), 0.0
+    data, gradient, misfit = torch.zeros_like(running), torch.zeros_like(point), torch.zeros_like(point[:, :1])
     for each in _sites(assembly, state, counted(batches), for_noise=False):
         data, gradient, misfit = (
             plus_symmetric(data, each.root, each.root),

@@ -100,8 +100,8 @@ class Learner:
 
     def checked(self, x: Any, y: Any) -> Rows:
         """Rows that fit this model, on its device."""
-        shapes = self.state.encoding.shapes if self.state else (None, None)
-        rows = as_rows(x, y, *shapes, gaps=self.assembly.kinds is not None)
+        x_shape, y_shape = self.state.encoding.shapes if self.state else (None, None)
+        rows = as_rows(x, y, x_shape, y_shape, gaps=self.assembly.kinds is not None)
         self.assembly.check_targets(self.state, rows.y)
         return rows if rows.x.device == rows.y.device == self.device else Rows(*(part.to(self.device) for part in rows))
 
@@ -174,7 +174,7 @@ class Learner:
 
     @staticmethod
     def _pass_over(assembly: Assembly, state: ModelState, rows: Rows) -> replay.Step:
-        """Rows of a fit that skips replay, which the belief holds already. A memory that is whole is replayed instead."""
+        """Rows that the belief holds already, in a fit that skips replay. A whole memory is replayed instead."""
         fit, state = state.fit, assembly.with_closed_block(state).gathered()
         assert fit is not None
         if (

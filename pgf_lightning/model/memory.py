@@ -20,6 +20,7 @@ class Schedule(NamedTuple):
 
     review_at: int  # `NEVER` once a model without a memory has its scales.
     rescale_at: int
+    reviewed_at: int
     revised_at: int
     routine_at: int  # When the rows will have grown enough for a routine revision.
     disputes: int = 0  # The reviews in a run at which the latest rows were at odds with the earlier ones.
@@ -39,7 +40,7 @@ class Memory(NamedTuple):
         cls, shapes: tuple[torch.Size, torch.Size], like: torch.Tensor, seen: int, base: Belief | None
     ) -> "Memory":
         rows = Rows(*(like.new_empty(0, *shape) for shape in shapes))
-        return cls(rows, np.zeros(0, np.int64), np.zeros(0), Schedule(seen + 1, seen + 1, seen, seen), seen, base)
+        return cls(rows, np.zeros(0, np.int64), np.zeros(0), Schedule(seen + 1, seen + 1, seen, seen, seen), seen, base)
 
     def offered(self, rows: Rows) -> "Memory":
         if self.schedule.review_at == NEVER:

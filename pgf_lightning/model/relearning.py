@@ -1,12 +1,15 @@
 """Learning remembered rows again: from the prior under another encoding, or from where the belief stands."""
 
+import math
+
 import numpy as np
 
 from pgf_lightning._utils.order import shuffled
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import FilterState
 from pgf_lightning.filter.belief import Belief
-from pgf_lightning.filter.blocks import absorb
+from pgf_lightning.filter.blocks import absorb, forget
+from pgf_lightning.filter.update import Replay
 from pgf_lightning.model import replay
 from pgf_lightning.model.architecture import Architecture, resolve
 from pgf_lightning.model.assembly import Assembly
@@ -16,6 +19,7 @@ from pgf_lightning.model.memory import Memory
 from pgf_lightning.model.state import Fit, ModelState
 
 _PASSES, _PASSES_AFTER_START = 2, 3
+_REPLAYED_PER_ROW, _MOST_SHARE = 3, 0.25
 _LEAST_REPLAYED = 64  # Fewer rows are as well served by one pass.
 _SQUARED_WEIGHTS_PER_ROW = 8_000  # A replay in information form costs O(D³), which only so many rows make worthwhile.
 
@@ -57,7 +61,7 @@ def started_over(
         state = state.with_fit(base=state.filter.belief)
         order = order[~before_fit]
     state = absorbed(assembly, state, memory.rows.take(order))
-    if can_revise(assembly, state) and not assembly.is_linear:
+    if can_revise(assembly, state) and replay.uses_information_form(assembly.filter(state)) and not assembly.is_linear:
         state = _replayed(assembly, state, _PASSES_AFTER_START, learns_prior)
     # The count of updates is the charts' axis, and must not fall.
     updates = max(before.filter.updates, state.filter.updates)
@@ -76,6 +80,23 @@ def revised(assembly: Assembly, state: ModelState) -> ModelState:
     if assembly.is_linear and state.memory.base is None:  # One pass is then exact, where replay only comes close.
         return started_over(assembly, state, state.encoding, state.num_outputs)
     return _replayed(assembly, state, _PASSES)
+
+
+def partly_replayed(assembly: Assembly, state: ModelState, new_rows: int) -> ModelState:
+    """Let a few remembered rows for each of the new ones replace their share of the belief."""
+    config, memory, seen = assembly.filter(state), state.memory, state.counters.rows
+    total = seen - memory.first
+    share = min(_REPLAYED_PER_ROW * new_rows / total, _MOST_SHARE)
+    # Rows take turns. Each of the latest stands for itself, and each of the sample for many.
+    turns = (memory.lots(assembly.settings.seed + 1) - _REPLAYED_PER_ROW * math.log(total)) % 1
+    turns[: memory.sampled] *= memory.sampled / (total - memory.rows.size + memory.sampled)
+    index = np.argsort(turns)[: math.ceil(share * total)]
+    own = state._replace(filter=forget(config, state.filter, memory.base, len(index) / total))
+    after = replay.filter_again(assembly, own, memory.rows.take(index), Replay(total, 1.0))[0].filter
+    errors = memory.errors.copy()
+    errors[index] = np.nan
+    after = after._replace(updates=state.filter.updates, replayed=state.filter.replayed)
+    return state._replace(filter=after, memory=memory._replace(errors=errors)).with_schedule(revised_at=seen)
 
 
 def completed(assembly: Assembly, state: ModelState, memory: Memory) -> ModelState:

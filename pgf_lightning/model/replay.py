@@ -42,7 +42,7 @@ def learn(assembly: Assembly, state: ModelState, rows: Rows, learns_prior: bool 
         if first % part == 0:
             share = replay.power * min(part, fit.size - first) / fit.size
             state = state._replace(filter=forget(config, state.filter, fit.base, share))
-        state, infos = _filter_again(assembly, state, block, replay)
+        state, infos = filter_again(assembly, state, block, replay)
         return state, infos, rows.size
 
     learns_prior &= first % part == 0 and fit.base is None and assembly.learns_prior(config)
@@ -77,7 +77,7 @@ def affordable_passes(config: Filter, rows: int, members: int, seconds: float = 
     return max(int(seconds / members / one_pass), 1)
 
 
-def _filter_again(
+def filter_again(
     assembly: Assembly, state: ModelState, block: Rows, replay: Replay
 ) -> tuple[ModelState, list[StepInfo]]:
     config, units, rows = assembly.filter(state), assembly.units(state), state.admitted(block)

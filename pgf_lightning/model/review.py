@@ -11,6 +11,7 @@ from pgf_lightning.model.relearning import can_revise
 from pgf_lightning.model.state import ModelState
 
 _LONGEST_INTERVAL = 128  # Two blocks.
+_TROUBLED = 32
 _SCALE_ROWS = 128  # Even a model without a memory holds its first rows, for their scales.
 _LONGEST_RESCALE = 2048
 
@@ -28,13 +29,17 @@ def review(assembly: Assembly, state: ModelState) -> ModelState:
         state = revision.by_routine(assembly, state, is_last=state.memory.rows.size > size - interval)
         state, probe, errors = measured(assembly, state)
         if can_revise(assembly, state) and revision.is_needed(state, probe, errors):
-            state, probe, errors = measured(assembly, revision.on_need(assembly, state))
+            state, probe, errors = measured(
+                assembly, revision.on_need(assembly, state, seen - state.memory.schedule.reviewed_at)
+            )
+            if not state.filter.anchor:  # Look again sooner.
+                interval = min(interval, max((seen - state.memory.first) // _TROUBLED, 1))
         state = shift.followed(assembly, revision.with_true_noise(assembly, state, probe, errors), probe, errors)
 
     if seen < _SCALE_ROWS and state.memory.base is None:
-        return state.with_schedule(review_at=seen + interval)
+        return state.with_schedule(reviewed_at=seen, review_at=seen + interval)
     state = state._replace(memory=state.memory.trimmed(max(size - interval, 0), _lots(assembly, state)))
-    return state.with_schedule(review_at=seen + interval if size else NEVER)
+    return state.with_schedule(reviewed_at=seen, review_at=seen + interval if size else NEVER)
 
 
 def _rows_until_rescale(state: ModelState) -> int:

@@ -11,7 +11,7 @@ from pgf_lightning.model.ard import is_scarce
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.errors import squared_errors
 from pgf_lightning.model.information_replay import fitted_share, reweighted
-from pgf_lightning.model.relearning import can_revise, completed, revised, started_over
+from pgf_lightning.model.relearning import can_revise, completed, partly_replayed, revised, started_over
 from pgf_lightning.model.replay import uses_information_form
 from pgf_lightning.model.state import ModelState
 
@@ -50,17 +50,24 @@ def by_routine(assembly: Assembly, state: ModelState, is_last: bool) -> ModelSta
 def is_needed(state: ModelState, probe: np.ndarray, errors: np.ndarray) -> bool:
     """The arguments come from `measured`."""
     memory = state.memory
-    if state.counters.rows - memory.schedule.revised_at < _PAUSE * memory.rows.size or not len(probe):
+    if not len(probe):
         return False
     rise, usual = errors[probe] - memory.errors[probe], memory.errors[probe].mean()
     return bool(rise.mean() > max(_WORSE * usual, _STANDARD_ERRORS * rise.std() / len(probe) ** 0.5, _NEGLIGIBLE))
 
 
-def on_need(assembly: Assembly, state: ModelState) -> ModelState:
+def on_need(assembly: Assembly, state: ModelState, new_rows: int) -> ModelState:
+    memory, seen = state.memory, state.counters.rows
+    if not uses_information_form(assembly.filter(state)):  # Rows are dear here, and the next ones do harm again.
+        return partly_replayed(assembly, state, new_rows)
+    if seen - memory.schedule.revised_at < _PAUSE * memory.rows.size:
+        return state
+    return revised(assembly, state) if memory.is_whole(seen) else _better_one(assembly, state)
+
+
+def _better_one(assembly: Assembly, state: ModelState) -> ModelState:
     """Rows that have left the memory are lost in a revision. So it must then prove better, on rows that it lacks."""
     memory, seen = state.memory, state.counters.rows
-    if memory.is_whole(seen):
-        return revised(assembly, state)
     is_held_out = np.arange(memory.sampled) % _HELD_OUT == 0
     rival = state._replace(memory=memory.take(np.flatnonzero(~is_held_out)))
     fresh = encoding_of(assembly, state, memory.rows)

@@ -88,7 +88,7 @@ def sample_rows(chunks: Iterable[Chunk]) -> Chunk:
 def infer_schema(
     sample: Chunk, hints: Hints, given: Spelling, delimiter: str | None = None, is_start: bool = False
 ) -> Schema:
-    """If the sample `is_start` of a stream, it decides only the targets. The inputs get their kinds as they are learnt."""
+    """If the sample `is_start` of a stream, it decides only the targets. Inputs get their kinds as they come."""
     categorical, numeric, ignored = (
         {_find(sample, name) for name in names} for names in (hints.categorical, hints.numeric, hints.ignore)
     )

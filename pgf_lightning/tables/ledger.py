@@ -58,7 +58,7 @@ class Ledger:
     def entered(
         self, digests: np.ndarray, learnt_at: np.ndarray, seen: int, places: np.ndarray | None = None
     ) -> "Ledger":
-        """With a table's rows in place of those at `places`. What was entered but is not among the `seen`, never will be."""
+        """With a table's rows in place of those at `places`. Rows entered beyond the `seen` were never reached."""
         parts = list(self.parts)
         if places is not None:
             others = np.setdiff1d(np.arange(len(self.entries[0])), places)

@@ -73,15 +73,15 @@ class Schema:
         )
 
     def describe(self) -> str:
-        return _table(f"Task: {'classification' if self.classifies else 'regression'}", self._descriptions)
+        return _table(f"Task: {'classification' if self.classifies else 'regression'}", self.descriptions)
 
     def describe_since(self, earlier: "Schema") -> str:
         """What is new, if anything."""
-        news = dict(item for item in self._descriptions.items() if item not in earlier._descriptions.items())
+        news = dict(item for item in self.descriptions.items() if item not in earlier.descriptions.items())
         return _table("New:", news) if news else ""
 
     @property
-    def _descriptions(self) -> dict[str, str]:
+    def descriptions(self) -> dict[str, str]:
         return {
             **{column.name: f"target: {column.describe()}" for column in self.targets},
             **{column.name: column.describe() for column in self.inputs},

@@ -41,8 +41,8 @@ class Spool:
         for chunk in chunks:
             rows = (encoder.grow(chunk) if grows else encoder).labelled(chunk)
             if spool is None or spool.num_inputs < rows.x.shape[1]:
-                spool = cls(rows.x.shape[1], rows.y.shape[1], chunk.unit, bool(encoder.schema.key))._continuing(spool)
-            spool._append(rows)
+                spool = cls(rows.x.shape[1], rows.y.shape[1], chunk.unit, bool(encoder.schema.key)).continuing(spool)
+            spool.append(rows)
             spool.unlabelled += chunk.size - len(rows.places)
         assert spool is not None
         return spool
@@ -69,27 +69,27 @@ class Spool:
 
     def records(self, index: np.ndarray) -> np.ndarray:
         if len(index) and 0 <= index.max() - (first := index.min()) < 4 * len(index):  # One read beats many.
-            return self._read(first, index.max() - first + 1)[index - first]
+            return self.read(first, index.max() - first + 1)[index - first]
         content = bytearray().join(self._bytes(row, 1) for row in index.tolist())
         return np.frombuffer(content).reshape(-1, self._width)
 
-    def _append(self, rows: Labelled) -> None:
+    def append(self, rows: Labelled) -> None:
         self._file.seek(0, 2)
         self._file.write(np.column_stack([rows.places, rows.x, rows.y]).astype(np.float64).tobytes())
         self._digests.append(rows.digests)
         self.size += len(rows.places)
 
-    def _continuing(self, narrower: "Spool | None") -> "Spool":
+    def continuing(self, narrower: "Spool | None") -> "Spool":
         """Begin with its rows, whose further cells are missing."""
         for start in range(0, narrower.size, _BLOCK_ROWS) if narrower else ():
             assert narrower is not None
-            places, x, y = np.hsplit(narrower._read(start, _BLOCK_ROWS), [1, 1 + narrower.num_inputs])
+            places, x, y = np.hsplit(narrower.read(start, _BLOCK_ROWS), [1, 1 + narrower.num_inputs])
             x = np.pad(x, [(0, 0), (0, self.num_inputs - x.shape[1])], constant_values=np.nan)
-            self._append(Labelled(x, y, places, narrower.digests[start : start + _BLOCK_ROWS]))
+            self.append(Labelled(x, y, places, narrower.digests[start : start + _BLOCK_ROWS]))
         self.unlabelled = narrower.unlabelled if narrower else 0
         return self
 
-    def _read(self, start: int, count: int) -> np.ndarray:
+    def read(self, start: int, count: int) -> np.ndarray:
         return np.frombuffer(self._bytes(start, count)).reshape(-1, self._width)
 
     def _bytes(self, start: int, count: int) -> bytes:
