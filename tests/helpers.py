@@ -53,7 +53,7 @@ def coverage(model, x, y, level=0.9):
 def assert_same_state(first, second):
     first, second = (model if isinstance(model, dict) else model.state_dict() for model in (first, second))
     assert first.keys() == second.keys()
-    assert [name for name in first if not torch.equal(first[name], second[name])] == []
+    assert [name for name in first if not torch.equal(*(one[name].nan_to_num(1e99) for one in (first, second)))] == []
 
 
 def assert_same_belief(first, second):

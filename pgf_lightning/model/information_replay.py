@@ -98,9 +98,11 @@ def anchored(assembly: Assembly, state: ModelState, batches: Iterable[Rows]) -> 
         determined = weight * (held.matrix * data).sum((1, 2))[:, None]
         leverage = (determined / targets).clamp(max=1 - 1 / max(targets, 2))
         noise = after.noise.scaled(squares / targets / fitted_share(leverage), targets * (1 - leverage))
-        weight, before = (after.noise.mean - noise.mean).amin(1, keepdim=True).exp(), weight
-        if assembly.of_all_members((weight / before).log().abs().cpu()).max() < _NOISE_TOLERANCE:
+        better = (after.noise.mean - noise.mean).amin(1, keepdim=True).exp()
+        is_off = (better / weight).log().abs() > _NOISE_TOLERANCE
+        if not is_off.any():
             break
+        weight = better.where(is_off, weight)
     return state._replace(
         filter=after._replace(belief=Belief(point + move, held), noise=noise, anchor=Anchor(point, running))
     )

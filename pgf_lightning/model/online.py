@@ -5,6 +5,7 @@ from pgf_lightning.filter.blocks import absorb
 from pgf_lightning.model.adaptation import adapted, begun
 from pgf_lightning.model.ard import regrown_belief, regrown_prior
 from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.memory import NEVER
 from pgf_lightning.model.replay import Step
 from pgf_lightning.model.review import review
 from pgf_lightning.model.state import ModelState
@@ -19,7 +20,11 @@ def learn(assembly: Assembly, before: ModelState | None, rows: Rows) -> Step:
         state = assembly.with_closed_block(state)
         state = state._replace(filter=state.filter.without_replay())
     seen = state.counters.rows
-    rows = rows.part(0, min(_WINDOW, state.memory.schedule.review_at - seen, 2 ** seen.bit_length() - seen))
+    review_at = state.memory.schedule.review_at
+    if review_at < NEVER and state.end_of_known_rows:
+        review_at = min(review_at, state.end_of_known_rows)
+    regrows = state.filter.replayed > 0 and assembly.learns_prior(assembly.filter(state))
+    rows = rows.part(0, min(review_at - seen, 2 ** seen.bit_length() - seen if regrows else _WINDOW, _WINDOW))
     unusual = [*assembly.is_unusual(state, rows).tolist(), True].index(True)
     rows = rows.part(0, max(unusual, 1))
     state = state if unusual else adapted(assembly, state, rows)
@@ -32,9 +37,9 @@ def learn(assembly: Assembly, before: ModelState | None, rows: Rows) -> Step:
     if not before or state.encoding.targets is not before.encoding.targets:
         infos = []  # The forecast came from a scale that had seen the target.
     state = state._replace(filter=after, counters=counters, memory=state.memory.offered(rows))
-    if counters.rows == state.memory.schedule.review_at:
+    if counters.rows == review_at:
         state = review(assembly, state)
-    if counters.rows.bit_count() == 1 and state.filter.replayed and assembly.learns_prior(assembly.filter(state)):
+    if regrows and counters.rows.bit_count() == 1:
         state = _with_regrown_prior(assembly, state)
     return state, infos, rows.size
 

@@ -18,7 +18,7 @@ from pgf_lightning.model.information_replay import anchored, reweighted
 from pgf_lightning.model.memory import Memory
 from pgf_lightning.model.state import Fit, ModelState
 
-_PASSES, _PASSES_AFTER_START = 2, 3
+_FIRST_PASSES, _PASSES = 3, 2  # Of a revision after a plain pass, and of one after another revision.
 _REPLAYED_PER_ROW, _MOST_SHARE = 3, 0.25
 _LEAST_REPLAYED = 64  # Fewer rows are as well served by one pass.
 _SQUARED_WEIGHTS_PER_ROW = 8_000  # A replay in information form costs O(D³), which only so many rows make worthwhile.
@@ -62,7 +62,7 @@ def started_over(
         order = order[~before_fit]
     state = absorbed(assembly, state, memory.rows.take(order))
     if can_revise(assembly, state) and replay.uses_information_form(assembly.filter(state)) and not assembly.is_linear:
-        state = _replayed(assembly, state, _PASSES_AFTER_START, learns_prior)
+        state = _replayed(assembly, state, learns_prior)
     # The count of updates is the charts' axis, and must not fall.
     updates = max(before.filter.updates, state.filter.updates)
     return state._replace(filter=state.filter._replace(updates=updates, replayed=updates - state.filter.updates))
@@ -75,11 +75,11 @@ def can_revise(assembly: Assembly, state: ModelState) -> bool:
     return assembly.revises and state.memory.rows.size >= least and not (anchor and anchor.precision is None)
 
 
-def revised(assembly: Assembly, state: ModelState) -> ModelState:
+def revised(assembly: Assembly, state: ModelState, learns_prior: bool = False) -> ModelState:
     """With the remembered rows linearised anew, and weighed by the noise that they now show."""
     if assembly.is_linear and state.memory.base is None:  # One pass is then exact, where replay only comes close.
         return started_over(assembly, state, state.encoding, state.num_outputs)
-    return _replayed(assembly, state, _PASSES)
+    return _replayed(assembly, state, learns_prior)
 
 
 def partly_replayed(assembly: Assembly, state: ModelState, new_rows: int) -> ModelState:
@@ -118,11 +118,11 @@ def absorbed(assembly: Assembly, state: ModelState, rows: Rows) -> ModelState:
     return assembly.with_closed_block(state._replace(filter=after))
 
 
-def _replayed(assembly: Assembly, state: ModelState, passes: int, learns_prior: bool = False) -> ModelState:
+def _replayed(assembly: Assembly, state: ModelState, learns_prior: bool) -> ModelState:
     """Replay the memory as a fit of its own, which leaves the model's fit and its counts alone."""
     memory, seen, size = state.memory, state.counters.rows, state.memory.rows.size
     own = state._replace(fit=Fit(base=memory.base, size=size, absorbed=size))
-    for epoch in range(passes):
+    for epoch in range(_PASSES if state.filter.anchor else _FIRST_PASSES):
         rows, done = memory.rows.take(shuffled(np.arange(size), size, assembly.settings.seed, seen + epoch)), 0
         while done < size:
             own, _, count = replay.learn(assembly, own, rows.part(done), learns_prior)

@@ -33,8 +33,11 @@ def by_routine(assembly: Assembly, state: ModelState, is_last: bool) -> ModelSta
     is_stale = state.filter.anchor is not None and state.filter.anchor.precision is None
     if is_stale and memory.rows.size >= _OUTNUMBERED * memory.first > 0:
         return started_over(assembly, state, encoding_of(assembly, state, memory.rows), state.num_outputs)
-    is_due = seen >= memory.schedule.routine_at or is_last
-    if not (is_due and can_revise(assembly, state) and seen - memory.schedule.revised_at >= _PAUSE * memory.rows.size):
+    if known_end := state.end_of_known_rows:  # Nobody waits for the rows before it.
+        is_due = seen == known_end
+    else:
+        is_due = seen >= memory.schedule.routine_at and seen - memory.schedule.revised_at >= _PAUSE * memory.rows.size
+    if not ((is_due or is_last) and can_revise(assembly, state)):
         return state
     state = state.with_schedule(routine_at=memory.first + math.ceil(_GROWTH * memory.rows.size))
     if memory.base is None and assembly.learns_prior(config):
@@ -42,8 +45,9 @@ def by_routine(assembly: Assembly, state: ModelState, is_last: bool) -> ModelSta
         is_pruned = (state.filter.prior.mean != assembly.initial_prior(state).mean).any(1)
         marks = torch.stack([is_scarce(config, state.filter, memory.rows.size), is_pruned], 1)
         scarce, pruned = assembly.of_all_members(marks.cpu()).any(0).tolist()
-        if scarce or pruned:
+        if pruned or (scarce and state.filter.anchor):
             return started_over(assembly, state, state.encoding, state.num_outputs, learns_prior=scarce)
+        return revised(assembly, state, learns_prior=scarce)
     return revised(assembly, state)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from pgf_lightning.model.adaptation import encoding_of
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.errors import squared_errors
-from pgf_lightning.model.relearning import absorbed, started_over
+from pgf_lightning.model.relearning import started_over
 from pgf_lightning.model.state import ModelState
 
 LEAST_ROWS = 64
@@ -19,6 +19,7 @@ _AT_ODDS, _STANDARD_ERRORS = 2.0, 4.0
 # specialist for its corner.
 _LEAD, _LEAD_ELSEWHERE = 2.5, 10.0
 _ALIKE = 0.5  # Standard deviations between the inputs' means.
+_MISFIT = 4.0  # Times the median error.
 _ONE_WAY = 0.8
 _LONGEST_DISPUTE = 16
 
@@ -62,22 +63,26 @@ def _newcomer(assembly: Assembly, state: ModelState, earlier: np.ndarray, latest
     if _is_sorted(rows.y[size // 4 :]) or not (is_alike or now > usual):
         return None
 
-    def knowing(stop: int) -> ModelState:
-        return state._replace(memory=memory.take(np.arange(start, stop))._replace(first=int(memory.numbers[start])))
-
-    newcomer = started_over(assembly, knowing(split), encoding_of(assembly, state, rows), state.num_outputs)
-    own = latest[-held_out.size :]
-    errors = squared_errors(assembly, newcomer, held_out, state.encoding.targets.unit)[~np.isnan(own)]
+    newcomer, unit, own = _knowing(assembly, state, start, split), state.encoding.targets.unit, latest[-held_out.size :]
+    errors = squared_errors(assembly, newcomer, rows, unit)
+    rival = errors[-held_out.size :][~np.isnan(own)]
     lead = _LEAD if is_alike else _LEAD_ELSEWHERE
-    if not len(errors) or np.nanmean(own) <= lead * errors.mean() or np.nanmedian(own) <= np.median(errors):
+    if not len(rival) or np.nanmean(own) <= lead * rival.mean() or np.nanmedian(own) <= np.median(rival):
         return None
+    # The first of these rows may still be from before the shift. The newcomer then fits them badly.
+    misfit = np.log((errors[: size // 2] + 1e-300) / (_MISFIT * np.median(errors) + 1e-300))
+    start += int(np.r_[0, misfit.cumsum()].argmax())
     seen = state.counters.rows
-    whole = knowing(memory.rows.size).memory.revised(seen)._replace(base=None)
-    return (
-        absorbed(assembly, newcomer, held_out)
-        ._replace(memory=whole)
-        .with_schedule(disputes=0, rescale_at=seen, routine_at=seen)
+    return _knowing(assembly, state, start, memory.rows.size).with_schedule(
+        disputes=0, rescale_at=seen, routine_at=seen
     )
+
+
+def _knowing(assembly: Assembly, state: ModelState, start: int, stop: int) -> ModelState:
+    """The model of these remembered rows alone."""
+    memory = state.memory.take(np.arange(start, stop))._replace(first=int(state.memory.numbers[start]))
+    encoding = encoding_of(assembly, state, memory.rows)
+    return started_over(assembly, state._replace(memory=memory), encoding, state.num_outputs)
 
 
 def _are_alike(inputs: Tensor, start: int) -> bool:

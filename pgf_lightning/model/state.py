@@ -76,6 +76,11 @@ class ModelState(NamedTuple):
         x, y = rows.without(self.encoding.gate.excludes(rows))
         return Rows(self.network_inputs(x), y)
 
+    @property
+    def end_of_known_rows(self) -> int:
+        """The count of rows at which the first pass of a fit will end, or 0 outside one of known size."""
+        return self.fit.first_row + self.fit.size if self.fit and self.fit.absorbed < self.fit.size else 0
+
     def gathered(self) -> "ModelState":
         """With the latest rows among the memory's own."""
         return self._replace(memory=self.memory.gathered(self.counters.rows))

@@ -16,8 +16,8 @@ NAMES = [*FITTED, *TABLES, "warm_up"]
 pytestmark = pytest.mark.filterwarnings("ignore::pgf_lightning.OutlierWarning")
 
 
-def load(name):
-    return ProgressiveNet.load_from_checkpoint(FOLDER / f"{name}.ckpt", weights_only=True)
+def load(name, **settings):
+    return ProgressiveNet.load_from_checkpoint(FOLDER / f"{name}.ckpt", weights_only=True, **settings)
 
 
 def assert_predicts(model, name, when):
@@ -59,16 +59,20 @@ def test_it_predicts_as_it_did_and_goes_on_learning(name):
     assert_predicts(model, name, "before")
     model.save("current.ckpt")
     saved = ProgressiveNet.load_from_checkpoint("current.ckpt")
-    for one in (model, saved):
+    as_released = load(name, memory=0)
+    for one in (model, saved, as_released):
         one.update(*later_rows(name))
     assert model.rows_seen == EXPECTED[name]["rows_seen"] + 100
-    assert_predicts(model, name, "after")
+    assert_predicts(as_released, name, "after")
+    assert (
+        (predicted(model, name) - predicted(as_released, name))[0].abs() < 0.5 * predicted(model, name)[1] + 0.05
+    ).all()
     assert_same_state(saved, model)
 
 
 @pytest.mark.parametrize("name", [*NAMES, *STOPPED])
 def test_nothing_is_lost(name):
-    """Whatever their names. Only whether a scale is final is no longer stored, since the scale shows it."""
+    """Whatever their names. What steered the warm-up and the outlier tests has no use beside a memory."""
 
     def numbers(tensors, but):
         return sorted(
@@ -76,8 +80,11 @@ def test_nothing_is_lost(name):
         )
 
     stored, state = torch.load(FOLDER / f"{name}.ckpt")["state_dict"], load(name).learner.current
-    own = ("inputs.settled", "targets.settled", "format", "architecture", "replayed", "belief.", "fit.base.")
-    assert numbers(stored, but=own) == numbers(load(name).state_dict(), but=own)
+    obsolete = ("inputs.settl", "targets.settl", "surprises", "tally.remote_run", "fit.gated")
+    new = ("format", "architecture", "replayed", "features", "gate.", "scale_rows", "fit.skips_replay")
+    migrated = {key: value for key, value in load(name).state_dict().items() if key[:7] != "memory." or len(key) == 8}
+    assert numbers(stored, (*obsolete, "belief.", "fit.base.")) == numbers(migrated, (*new, "belief.", "fit.base."))
+    assert state.memory.rows.size == (50 if name == "warm_up" else 0)
     for prefix, belief in (("belief.", state.filter.belief), ("fit.base.", state.fit and state.fit.base)):
         assert_close(
             belief and (belief.mean, belief.covariance), belief_in_format_1(stored, prefix), atol=1e-14, rtol=0

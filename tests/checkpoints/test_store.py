@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import numpy as np
 import pytest
 import torch
 from helpers import SUBSPACES, assert_same_state, fit, small, trainer, wave
@@ -48,14 +49,16 @@ def test_the_stored_names_and_the_resolved_settings():
     model.save("model.ckpt")
     checkpoint = torch.load("model.ckpt")
     groups = {
-        "": "format architecture num_outputs updates replayed surprise_runs log_noise",
+        "": "format architecture num_outputs updates replayed scale_rows log_noise",
         "belief.": "mean dense.0",
         "prior.": "mean variance",
-        "inputs.": "center std warmup_left",
-        "targets.": "center std warmup_left",
-        "warmup.": "x y",
-        "counters.": "rows capped gated outliers outlying_run",
-        "fit.": "first_row size absorbed rows_id order_id gated",
+        "inputs.": "center std",
+        "targets.": "center std",
+        "gate.inputs.": "center reach limit",
+        "gate.targets.": "center reach limit",
+        "memory.": "x y numbers errors first has_base review_at rescale_at reviewed_at revised_at routine_at disputes",
+        "counters.": "rows capped gated outliers",
+        "fit.": "first_row size absorbed rows_id order_id skips_replay",
     }
     assert set(checkpoint["state_dict"]) == {key + name for key, names in groups.items() for name in names.split()}
     resolved = {"hidden": [50], "activation": "relu", "subspace": "activations", "covariance": "full", "skip": False}
@@ -67,10 +70,10 @@ def test_the_stored_names_and_the_resolved_settings():
 def test_the_stored_names_of_open_blocks_replay_and_drift():
     def names(model):
         return {
-            name for name in model.state_dict() if name.startswith(("belief.", "block.", "drift.", "fit.w", "fit.p"))
+            name for name in model.state_dict() if name.startswith(("belief.", "block.", "drift.", "fit.w", "anchor."))
         }
 
-    drifting, stopped = fit(small(process_noise="auto"), *wave(51)), small()
+    drifting, stopped = fit(small(process_noise="auto", memory=0), *wave(51)), small()
     trainer(max_epochs=2, max_steps=55).fit(stopped, datamodule=ArrayDataModule(*wave(50)))
     assert names(drifting) == {
         *(f"belief.{name}" for name in ("mean", "dense.0", "pending_gains", "pending_scale", "pending_variance")),
@@ -78,7 +81,12 @@ def test_the_stored_names_of_open_blocks_replay_and_drift():
         *("block.x", "block.y"),
     }
     assert {"fit.waiting.x", "fit.waiting.y"} < names(stopped)
-    assert names(fit(small(), *wave(50), epochs=2)) == {"belief.mean", "belief.precision", "fit.precision"}
+    assert names(fit(small(), *wave(50), epochs=2)) == {
+        "belief.mean",
+        "belief.precision",
+        "anchor.point",
+        "anchor.precision",
+    }
 
 
 @pytest.mark.parametrize("steps", [49, 55])
@@ -89,7 +97,8 @@ def test_a_weights_only_checkpoint_holds_no_rows(steps):
     for save, weights_only in itertools.product((runner.save_checkpoint, model.save), (False, True)):
         save("model.ckpt", weights_only=weights_only)
         stored = torch.cat([tensor.flatten().double() for tensor in torch.load("model.ckpt")["state_dict"].values()])
-        assert torch.isin(torch.tensor(y), stored).any() != weights_only
+        # The gate's centre is a column's median, and so one of its values.
+        assert torch.isin(torch.tensor(np.c_[x, y]), stored).sum() == (3 if weights_only else 3 * min(steps, 50))
     torch.testing.assert_close(ProgressiveNet.load_from_checkpoint("model.ckpt").belief.mean, model.belief.mean)
 
 

@@ -106,7 +106,7 @@ def test_the_trace_of_a_block_is_the_recursion_row_by_row(likelihood, outputs, m
 def test_any_chunking_gives_the_same_filter(cuts, count, form, drift, likelihood, members, outliers):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(filter_config, "_CACHED_VALUES", 0)
-        config = Filter(OutputSpace(MLP(2, [3], 1, "tanh")), likelihood, covariance=form, rank=4, gate=True, **drift)
+        config = Filter(OutputSpace(MLP(2, [3], 1, "tanh")), likelihood, covariance=form, rank=4, **drift)
         assert config.block_rows > 1
     x = normal(150, 2)
     y = x[:, 0].sin() + 0.2 * normal(150, seed=1)
@@ -126,7 +126,7 @@ def test_any_chunking_gives_the_same_filter(cuts, count, form, drift, likelihood
 @pytest.mark.parametrize("space", [OutputSpace, ActivationSpace])
 def test_no_drift_winds_the_variance_up_past_the_priors(drift, space):
     """An input that stands still leaves most directions unobserved. Sampling errors move those a little."""
-    config, rows = Filter(space(MLP(2, [3], 1, "tanh")), gate=True, **drift), 3000 if space is OutputSpace else 300
+    config, rows = Filter(space(MLP(2, [3], 1, "tanh")), **drift), 3000 if space is OutputSpace else 300
     start = late(config, 1)
     state, _ = scan(config, start, torch.ones(rows, 2), normal(rows).cumsum(0) / 20)
     relative = state.belief.covariance[0] / start.prior.variance[0].sqrt().outer(start.prior.variance[0].sqrt())
@@ -149,19 +149,11 @@ def test_the_process_noise_finds_that_of_a_random_walk(q):
 
 
 def test_a_surprising_row_is_weighed_by_the_noise_that_it_suggests():
-    config = Filter(OutputSpace(MLP(1, [], 1)), gate=True)
+    config = Filter(OutputSpace(MLP(1, [], 1)))
     start = init(config, [0.0, 0.0], 0.01)
-    # The second target is far beyond the noise, but no outlier for its column.
     calm, surprising = (step(config, start, [0.0], y)[0].belief.mean[0, 1].item() / y for y in (0.5, 4.0))
     assert calm == pytest.approx(0.01 / (0.01 + np.exp(-3)))
     assert 0 < surprising < calm / 5
-
-
-@pytest.mark.parametrize(("pattern", "frees"), [([20.0, 20.0, 0.0], True), ([20.0, 0.0], False)])
-def test_a_shift_frees_the_bias_once_surprises_lead_by_eight(pattern, frees):
-    config = Filter(OutputSpace(MLP(1, [], 1)), noise_variance=0.01, gate=True)
-    state, _ = scan(config, init(config, [0.0, 0.0], 1e-6), torch.zeros(20, 1), (pattern * 10)[:20])
-    assert (state.belief.variance[0, 1] > 100) == frees
 
 
 def test_many_copies_of_a_precise_row_are_one_observation():

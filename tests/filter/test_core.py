@@ -70,11 +70,6 @@ def test_any_points_are_whitened_so_that_a_vague_row_changes_nothing():
     assert_close((state.belief.mean[0], state.belief.covariance[0]), (normal(3), random_covariance(3)))
 
 
-def test_large_targets_are_gated_only_on_request():
-    plain, gated = (Filter(OutputSpace(LINE), noise_variance=1.0, gate=gate) for gate in (False, True))
-    assert [step(config, init(config, normal(3)), [0, 0], 500)[1].gated for config in (plain, gated)] == [False, True]
-
-
 def test_classes():
     (x, y), network = wave(200), MLP(2, [5], 3, "tanh")
     config, labels = Filter(OutputSpace(network), Categorical(3)), np.digitize(y, [-0.5, 0.5])

@@ -52,7 +52,7 @@ def test_categorical(subspace):
     assert -prediction.log_prob(y).mean() < 0.12
 
 
-def test_a_stream_gains_classes_during_its_warm_up_only():
+def test_a_stream_gains_classes_unless_their_number_is_given():
     x, y = blobs(200)
     y[:40] %= 2
     whole, pieces = small(likelihood="categorical"), small(likelihood="categorical")
@@ -62,11 +62,11 @@ def test_a_stream_gains_classes_during_its_warm_up_only():
     assert_same_state(whole, pieces)
     assert whole.predict(x).probs.shape == (200, 3)
 
-    late, y[150] = small(likelihood="categorical"), 3
+    late, y[150] = small(likelihood=Categorical(num_classes=3)), 3
     with pytest.raises(ValueError, match="y holds 3 in row 150, but the classes are 0 to 2"):
         late.update(x, y)
     assert late.rows_seen == 0
-    roomy = small(likelihood=Categorical(num_classes=4))
+    roomy = small(likelihood="categorical")
     roomy.update(x, y)
     assert roomy.predict(x).probs.shape == (200, 4)
 
@@ -74,7 +74,7 @@ def test_a_stream_gains_classes_during_its_warm_up_only():
 @pytest.mark.parametrize(
     ("likelihood", "label", "rule"),
     [("bernoulli", 2, "0 and 1"), ("bernoulli", 0.5, "0 and 1"), ("categorical", -1, "whole numbers"),
-     ("categorical", 2, "0 to 1"), ("poisson", 1.5, "whole numbers")],
+     ("categorical", 1000, "0 to 999"), ("poisson", 1.5, "whole numbers")],
 )  # fmt: skip
 def test_impossible_targets_are_refused(likelihood, label, rule):
     x, y = blobs(30)

@@ -98,13 +98,13 @@ def waits_of_a_call(device, model, x, y):
 
 @pytest.mark.parametrize("options", [{}, {"members": 3}, {"process_noise": "auto"}, {"noise_variance": 0.25}], ids=str)
 def test_a_block_waits_once(options):
-    model, (x, y) = small(**options).to(FAR), rows(options, 1400)
+    model, (x, y) = small(memory=0, **options).to(FAR), rows(options, 1400)
     with StandIn() as device:
         model.update(x[:1350], y[:1350])
         while model.learner.current.filter.block:
             model.update(x[:1], y[:1])
         size = model.learner.filter.block_rows
-        # Besides, a call looks once for outlying inputs.
+        # Besides, a call looks once for unusual rows.
         assert [waits_of_a_call(device, model, x[: blocks * size], y[: blocks * size]) for blocks in (1, 5)] == [
             1 + 1,
             1 + 5,
@@ -114,7 +114,7 @@ def test_a_block_waits_once(options):
 @pytest.mark.parametrize("options", [{"subspace": "activations", "members": 3}, {"likelihood": "categorical"}])
 @pytest.mark.parametrize("steps", [2, 5])
 def test_a_progression_step_waits_once(options, steps):
-    model, (x, y) = small(step_size=1 / steps, **options).to(FAR), rows(options)
+    model, (x, y) = small(step_size=1 / steps, memory=0, **options).to(FAR), rows(options)
     with StandIn() as device:
         model.prepare(x, y)
         model.update(x[:1], y[:1])

@@ -6,6 +6,7 @@ from torch import nn
 
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.model.architecture import resolve
+from pgf_lightning.model.scaling import Scale
 from pgf_lightning.model.settings import Settings
 
 THIN = ["layer", "diagonal", "low_rank"]
@@ -29,7 +30,7 @@ def test_sampled_subspaces_take_thin_forms(covariance, subspace):
 
 
 def test_enough_rank_is_the_full_covariance():
-    full, thin = (fit(small(covariance=form, learn_prior=False), *wave(100)) for form in ("full", "low_rank"))
+    full, thin = (fit(small(covariance=form, memory=0), *wave(100)) for form in ("full", "low_rank"))
     torch.testing.assert_close(thin.belief.mean, full.belief.mean)
     torch.testing.assert_close(thin.belief.covariance, full.belief.covariance)
 
@@ -62,7 +63,7 @@ def test_layers_of_a_module_are_its_submodules():
     [(64, None, 3, "full"), (64, None, 10, "layer"), (384, [], 20, "diagonal"), (384, [40], 10, "low_rank")],
 )
 def test_auto_goes_by_cost(inputs, hidden, classes, form):
-    assert resolve(Settings(hidden=hidden), torch.zeros(1, inputs).double(), classes, True).covariance == form
+    assert resolve(Settings(hidden=hidden), Scale.of(torch.eye(inputs).double()), classes, True).covariance == form
 
 
 def test_auto_goes_thin_where_full_is_not_affordable():

@@ -32,9 +32,9 @@ def together_and_apart(x, y, epochs=1, **options):
 @pytest.mark.usefixtures("early_blocks")
 def test_members_are_the_single_filters_of_successive_seeds(options):
     x, y = wave(60, noise=0.5)
-    together, apart = together_and_apart(x, y, 3, **options)
+    together, apart = together_and_apart(x, y, 3, memory=0, **options)  # Members review a memory together.
     for model in (together, *apart):
-        model.update(x, y + 30)  # A shift.
+        model.update(x, y + 30)
     assert_close(together.belief.mean, torch.stack([model.belief.mean for model in apart]))
     assert_close(together.belief.covariance, torch.stack([model.belief.covariance for model in apart]))
 

@@ -191,7 +191,7 @@ def test_auto_samples_activations_where_that_is_affordable():
 def test_drift_is_followed(drift):
     x, y = wave(900)
     y = y + np.linspace(0, 3, 900) * x[:, 0]
-    fixed, moving = (fit(small(**options), x, y, shuffle=False) for options in ({}, drift))
+    fixed, moving = (fit(small(**options), x, y, shuffle=False) for options in ({"memory": 0}, drift))
     assert rmse(moving, x[-40:], y[-40:]) < 0.4 * rmse(fixed, x[-40:], y[-40:])
 
 

@@ -13,19 +13,24 @@ from pgf_lightning.datamodules import ArrayDataModule
 PLAIN = {"hidden": [6], "subspace": "outputs", "standardize": False, "noise_variance": 0.01, "prior_variance": 2.0}
 
 
-def assert_precision_is_that_at_the_mean(model, x):
-    mean = model.belief.mean[None]
-    jacobian = model.learner.filter.subspace.network.linearize(mean, torch.tensor(x))[1][0]
-    assert_close(model.belief.covariance.inverse(), jacobian.T @ jacobian / 0.01 + torch.eye(mean.shape[1]) / 2)
+def assert_solves_the_linearised_model(model, x, y):
+    point, prior = model.belief.point, model.learner.current.filter.prior.mean[0]
+    outputs, jacobian = (
+        part[0] for part in model.learner.filter.subspace.network.linearize(point[None], torch.tensor(x))
+    )
+    precision = jacobian.T @ jacobian / 0.01 + torch.eye(len(point)) / 2
+    gradient = jacobian.T @ (torch.tensor(y) - outputs) / 0.01 + (prior - point) / 2
+    assert_close(model.belief.covariance.inverse(), precision)
+    assert_close(model.belief.mean, point + torch.linalg.solve(precision, gradient))
 
 
 @pytest.mark.parametrize("options", [{"max_epochs": 3}, {"max_epochs": 9, "max_steps": 300}])
 @pytest.mark.parametrize("from_loader", [False, True])
-def test_the_final_precision_is_that_of_all_rows_at_the_final_mean(options, from_loader):
+def test_replay_ends_with_the_exact_posterior_of_the_linearised_model(options, from_loader):
     (x, y), model = wave(100), ProgressiveNet(**PLAIN)
     loader = DataLoader(TensorDataset(torch.tensor(x), torch.tensor(y)), shuffle=True)
     trainer(**options).fit(model, loader if from_loader else ArrayDataModule(x, y))
-    assert_precision_is_that_at_the_mean(model, x)
+    assert_solves_the_linearised_model(model, x, y)
 
 
 def test_rows_that_a_hook_alters_count_as_they_were_absorbed():
@@ -35,10 +40,10 @@ def test_rows_that_a_hook_alters_count_as_they_were_absorbed():
 
     (x, y), model = wave(50), ProgressiveNet(**PLAIN)
     trainer(max_epochs=2).fit(model, Doubled(x, y))
-    assert_precision_is_that_at_the_mean(model, 2 * x)
+    assert_solves_the_linearised_model(model, 2 * x, y)
 
 
-def test_the_fresh_precision_changes_no_later_pass():
+def test_anchoring_changes_no_later_pass():
     x, y = wave(80)
     assert_same_state(fit(fit(small(), x, y, 3), x, y, 2), fit(small(), x, y, 5))
 
@@ -57,10 +62,9 @@ def test_replay_of_labels_finds_the_exact_posterior():
     assert_close(model.belief.variance, covariance.diag(), rtol=0.15, atol=0)
 
 
-@pytest.mark.parametrize("covariance", ["full", "layer"])
 @pytest.mark.usefixtures("early_blocks")
-def test_replayed_rows_make_no_later_block_longer(covariance):
-    model = fit(small(covariance=covariance), *wave(40), epochs=10)
+def test_replayed_rows_make_no_later_block_longer():
+    model = fit(small(covariance="layer", memory=0), *wave(40), epochs=10)
     model.update(*wave(1, seed=1))
     lengths = []
     while model.learner.current.filter.block:

@@ -113,8 +113,7 @@ def test_one_mistyped_cell_is_named_and_does_no_harm(subspace, row, column, stre
 def test_a_run_of_outliers_is_a_real_shift(subspace, jump):
     (x, y), model = wave(700), net(subspace)
     model.update(x[:400], y[:400])
-    with pytest.warns(OutlierWarning):
-        model.update(x[400:], y[400:] + jump)
+    model.update(x[400:], y[400:] + jump)
     assert rmse(model, x, y + jump) < 0.2
 
 

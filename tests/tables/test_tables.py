@@ -11,6 +11,8 @@ from helpers import assert_same_belief, real_data, small, trainer
 
 from pgf_lightning import OutlierWarning, ProgressiveNet
 from pgf_lightning.datamodules import TableDataModule
+from pgf_lightning._utils.rows import Rows
+from pgf_lightning.model.features import Features
 from pgf_lightning.tables import inference, reading, spool
 
 
@@ -27,8 +29,9 @@ def houses(size=60, seed=0):
 
 
 def encoded(source, target="price", **options):
-    rows = TableDataModule(source, target, test_fraction=0, **options).splits.train
-    return rows.take(np.arange(rows.size))
+    data = TableDataModule(source, target, test_fraction=0, **options)
+    cells, y = data.splits.train.take(np.arange(data.splits.train.size))
+    return Rows(Features.of(data.schema.kinds, cells)(cells), y)
 
 
 def write(text, name="table.csv", encoding="utf-8"):
@@ -98,11 +101,11 @@ def test_the_same_table_saved_in_other_ways(variant):
 def test_encoding_by_hand():
     text = "n,kind,when,y\n1,b,06:00,1.5\n?,a,18:00,2.5\n4,B,00:00,\n-200,b,12:00,3.5\n"
     x, y = encoded(write(text), "y", na_values=-200)
-    # n and its flag; whether kind is b; the daily and half-daily waves; no surprise.
+    # n and its flag; whether kind is a; the daily and half-daily waves; no surprise.
     assert x.tolist() == [
-        [1, 0, 1, 1, 0, 0, -1, 0],
-        [2.5, 1, 0, -1, 0, 0, -1, 0],
-        [2.5, 1, 1, 0, -1, 0, 1, 0],
+        [1, 0, 0, 1, 0, 0, -1, 0],
+        [2.5, 1, 1, -1, 0, 0, -1, 0],
+        [2.5, 1, 0, 0, -1, 0, 1, 0],
     ]
     assert y.flatten().tolist() == [1.5, 2.5, 3.5]
 
@@ -176,8 +179,8 @@ def test_classification_is_inferred(values, options, shape):
     trainer().fit(model, datamodule=TableDataModule(frame, "price", **options))
     model.save("model.ckpt")
     assert ProgressiveNet.load_from_checkpoint("model.ckpt").predict(frame).probs.shape == shape
-    with pytest.raises(ValueError, match="row 0: '9' is not one of"):
-        model.update(frame.assign(price=9))
+    with pytest.raises(ValueError, match="'9' is not one of"):
+        trainer().test(model, datamodule=TableDataModule(frame.assign(price=9), "price"))
 
 
 def test_the_likelihood_overrides_the_inferred_task_and_targets_can_be_several():

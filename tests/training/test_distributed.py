@@ -34,7 +34,7 @@ def test_the_command_on_two_processes():
     )
     assert (done.returncode, done.stdout.count("Checkpoint:")) == (0, 1), done.stderr
     model = ProgressiveNet.load_from_checkpoint("lightning_logs/version_0/checkpoints/last.ckpt")
-    assert (model.rows_seen, len(model.belief.mean)) == (54, 2)
+    assert (model.rows_seen, len(model.belief.mean)) == (60, 2)
 
 
 def test_spawned_processes_hand_the_belief_back():

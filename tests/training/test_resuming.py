@@ -51,7 +51,7 @@ def test_max_steps_with_lightnings_own_checkpoint(subspace, steps):
 
 
 @pytest.mark.parametrize("options", [{}, {"process_noise": "auto"}, {"covariance": "layer"}, {"members": 2}], ids=str)
-@pytest.mark.parametrize("steps", [333, 397])
+@pytest.mark.parametrize("steps", [333, 396])
 @pytest.mark.usefixtures("early_blocks")
 def test_a_stop_in_the_middle_of_a_block(options, steps):
     (x, y), stopped, resumed = wave(399), trainer(max_steps=steps), small(**options)
