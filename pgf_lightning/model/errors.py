@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import OutputSpace
@@ -30,22 +31,33 @@ def measured(assembly: Assembly, state: ModelState) -> tuple[ModelState, np.ndar
     return state._replace(memory=memory), np.sort(probe[admitted[probe]]), errors
 
 
-def squared_errors(assembly: Assembly, state: ModelState, rows: Rows, unit: torch.Tensor | None = None) -> np.ndarray:
+def squared_errors(assembly: Assembly, state: ModelState, rows: Rows, unit: Tensor | None = None) -> np.ndarray:
     """Of each row's predicted mean, in `unit`s of the targets: by default the model's. For classes, the Brier score.
 
     Unlike a density, it does not reward a model for finding that some rows have less noise than others.
     """
     config, units, inputs = assembly.filter(state), assembly.units(state), state.network_inputs(rows.x)
-    network, weights, targets = config.subspace.network, state.filter.belief.mean, rows.y
+    network, weights = config.subspace.network, state.filter.belief.mean
     if isinstance(config.subspace, OutputSpace):
         parts = inputs.split(max(_CHUNK_VALUES // (len(weights) * network.width), 1))
         outputs = [network.extrapolate(state.filter.point, weights, part) for part in parts]
         means = config.likelihood.mean(torch.cat(outputs, 1), units)
     else:  # A sampled network at its mean weights is far from its mean prediction.
         means = Predictor(config, state.filter, units).predict_members(inputs).mean.view(len(weights), rows.size, -1)
-    if isinstance(config.likelihood, Categorical):
-        targets = (targets == torch.arange(means.shape[2], device=targets.device)).double()
-    errors = means - targets
-    if not config.likelihood.classifies:
-        errors /= state.encoding.targets.unit if unit is None else unit
+    errors = means / _unit(assembly, state, unit) - _as_means(assembly, state, rows.y, unit)
     return assembly.of_all_members(errors.square_().sum(2).cpu()).mean(0).numpy()
+
+
+def constant_error(assembly: Assembly, state: ModelState, y: Tensor) -> float:
+    """The mean squared error of the best constant."""
+    return _as_means(assembly, state, y).var(0).sum().item()
+
+
+def _as_means(assembly: Assembly, state: ModelState, y: Tensor, unit: Tensor | None = None) -> Tensor:
+    if isinstance(assembly.likelihood_of(state), Categorical):
+        return (y == torch.arange(state.num_outputs, device=y.device)).double()
+    return y / _unit(assembly, state, unit)
+
+
+def _unit(assembly: Assembly, state: ModelState, unit: Tensor | None) -> Tensor | float:
+    return (state.encoding.targets.unit if unit is None else unit) if assembly.scales_targets else 1.0

@@ -25,6 +25,7 @@ from pgf_lightning.model.ard import learnt_prior, on_another_prior
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.state import ModelState
 
+_SITE_STEP = 0.5  # Other likelihoods are not quadratic, and a whole Newton step overshoots.
 _NOISE_STEPS, _NOISE_TOLERANCE = 4, 0.2  # Of MacKay's rule, and in the log of the noise.
 
 
@@ -91,7 +92,7 @@ def anchored(assembly: Assembly, state: ModelState, batches: Iterable[Rows]) -> 
     targets = count * noise.mean.shape[1]
     for _ in range(_NOISE_STEPS):
         held = Information(_add_start(data * weight[..., None], base, after.prior, 1.0))
-        move = held.solve(weight * gradient + pull)
+        move = held.solve(weight * gradient + pull) * (1 if config.has_closed_form else _SITE_STEP)
         if not (config.has_closed_form and config.learns_noise and count):
             break
         squares = misfit + (move * ((move[:, None] @ data)[:, 0] - 2 * gradient)).sum(1, keepdim=True)

@@ -10,8 +10,7 @@ from pgf_lightning.model.memory import LATEST_ROWS, NEVER, capacity
 from pgf_lightning.model.relearning import can_revise
 from pgf_lightning.model.state import ModelState
 
-_LONGEST_INTERVAL = 128  # Two blocks.
-_TROUBLED = 32
+_CALM, _TROUBLED = 8, 32  # The rows so far, over those until the next review.
 _SCALE_ROWS = 128  # Even a model without a memory holds its first rows, for their scales.
 _LONGEST_RESCALE = 2048
 
@@ -19,27 +18,33 @@ _LONGEST_RESCALE = 2048
 def review(assembly: Assembly, state: ModelState) -> ModelState:
     state = assembly.with_closed_block(state).gathered()
     seen, size = state.counters.rows, capacity(assembly.settings.memory, state.memory.rows)
-    interval = min(max(min((seen - state.memory.first) // 8, size // 4), 1), _LONGEST_INTERVAL)
+    room = min(size // 4, LATEST_ROWS)  # For the rows until the next review.
     if seen >= state.memory.schedule.rescale_at:
         state = adapted(assembly, state)
         state = state.with_schedule(rescale_at=seen + _rows_until_rescale(state))
     if assembly.finds_stuck_targets:
         state = state._replace(encoding=state.encoding.with_stuck_targets(state.memory.rows, LATEST_ROWS))
+    is_troubled = False
     if size and state.memory.rows.size >= shift.LEAST_ROWS:
-        state = revision.by_routine(assembly, state, is_last=state.memory.rows.size > size - interval)
-        state, probe, errors = measured(assembly, state)
-        if can_revise(assembly, state) and revision.is_needed(state, probe, errors):
-            state, probe, errors = measured(
-                assembly, revision.on_need(assembly, state, seen - state.memory.schedule.reviewed_at)
-            )
-            if not state.filter.anchor:  # Look again sooner.
-                interval = min(interval, max((seen - state.memory.first) // _TROUBLED, 1))
-        state = shift.followed(assembly, revision.with_true_noise(assembly, state, probe, errors), probe, errors)
+        state, is_troubled = _examined(
+            assembly, revision.by_routine(assembly, state, state.memory.rows.size > size - room)
+        )
 
-    if seen < _SCALE_ROWS and state.memory.base is None:
-        return state.with_schedule(reviewed_at=seen, review_at=seen + interval)
-    state = state._replace(memory=state.memory.trimmed(max(size - interval, 0), _lots(assembly, state)))
-    return state.with_schedule(reviewed_at=seen, review_at=seen + interval if size else NEVER)
+    is_early = seen < _SCALE_ROWS and state.memory.base is None
+    if not is_early:
+        state = state._replace(memory=state.memory.trimmed(size - room, _lots(assembly, state)))
+    longest = room // 4 if state.memory.schedule.disputes or is_troubled else room
+    interval = min((seen - state.memory.first) // (_TROUBLED if is_troubled else _CALM), longest if size else seen)
+    return state.with_schedule(reviewed_at=seen, review_at=seen + max(interval, 1) if size or is_early else NEVER)
+
+
+def _examined(assembly: Assembly, state: ModelState) -> tuple[ModelState, bool]:
+    """Also returns whether the next rows are likely to do harm, as sorted ones do without an anchor."""
+    state, probe, errors = measured(assembly, state)
+    if is_needed := can_revise(assembly, state) and revision.is_needed(state, probe, errors):
+        state, probe, errors = measured(assembly, revision.on_need(assembly, state))
+    state = shift.followed(assembly, revision.with_true_noise(assembly, state, probe, errors), probe, errors)
+    return state, is_needed and not state.filter.anchor
 
 
 def _rows_until_rescale(state: ModelState) -> int:

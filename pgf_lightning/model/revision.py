@@ -60,10 +60,10 @@ def is_needed(state: ModelState, probe: np.ndarray, errors: np.ndarray) -> bool:
     return bool(rise.mean() > max(_WORSE * usual, _STANDARD_ERRORS * rise.std() / len(probe) ** 0.5, _NEGLIGIBLE))
 
 
-def on_need(assembly: Assembly, state: ModelState, new_rows: int) -> ModelState:
+def on_need(assembly: Assembly, state: ModelState) -> ModelState:
     memory, seen = state.memory, state.counters.rows
     if not uses_information_form(assembly.filter(state)):  # Rows are dear here, and the next ones do harm again.
-        return partly_replayed(assembly, state, new_rows)
+        return partly_replayed(assembly, state, seen - memory.schedule.reviewed_at)
     if seen - memory.schedule.revised_at < _PAUSE * memory.rows.size:
         return state
     return revised(assembly, state) if memory.is_whole(seen) else _better_one(assembly, state)

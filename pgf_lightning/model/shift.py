@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pgf_lightning.model.adaptation import encoding_of
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.errors import squared_errors
+from pgf_lightning.model.errors import constant_error, squared_errors
 from pgf_lightning.model.relearning import started_over
 from pgf_lightning.model.state import ModelState
 
@@ -18,10 +18,12 @@ _AT_ODDS, _STANDARD_ERRORS = 2.0, 4.0
 # The lead in squared error that the newcomer needs. Where its inputs are unlike the earlier ones, it may just be a
 # specialist for its corner.
 _LEAD, _LEAD_ELSEWHERE = 2.5, 10.0
+_PATIENCE = 7  # Disputes, during which our model gets to know such a corner.
 _ALIKE = 0.5  # Standard deviations between the inputs' means.
 _MISFIT = 4.0  # Times the median error.
+_UNEXPLAINED, _JUMP = 0.7, 6.0  # A share of the variance, and standard deviations.
 _ONE_WAY = 0.8
-_LONGEST_DISPUTE = 16
+_LONGEST_DISPUTE = 32
 
 
 def followed(assembly: Assembly, state: ModelState, probe: np.ndarray, errors: np.ndarray) -> ModelState:
@@ -57,17 +59,21 @@ def _newcomer(assembly: Assembly, state: ModelState, earlier: np.ndarray, latest
     if now > usual:  # The shift came where the errors rose.
         rise = np.nan_to_num(np.minimum(latest, now) - np.sqrt(usual * now) / 2)
         size = max(int(rise[::-1].cumsum().argmax()) + 1, LEAST_ROWS)
-    start, split = memory.rows.size - size, memory.rows.size - size // 4
-    rows, held_out = memory.rows.part(start), memory.rows.part(split)
+    start, tested = memory.rows.size - size, size // 4
+    rows, own, unit = memory.rows.part(start), latest[-tested:], state.encoding.targets.unit
+    constant = constant_error(assembly, state, rows.y[-tested:])
     is_alike = _are_alike(state.encoding.readings(memory.rows.x), start)
-    if _is_sorted(rows.y[size // 4 :]) or not (is_alike or now > usual):
+    if _is_sorted(rows.y[tested:]) or np.isnan(own).all():
+        return None
+    if not is_alike and (memory.schedule.disputes < _PATIENCE or np.nanmean(own) <= max(usual, constant)):
         return None
 
-    newcomer, unit, own = _knowing(assembly, state, start, split), state.encoding.targets.unit, latest[-held_out.size :]
-    errors = squared_errors(assembly, newcomer, rows, unit)
-    rival = errors[-held_out.size :][~np.isnan(own)]
-    lead = _LEAD if is_alike else _LEAD_ELSEWHERE
-    if not len(rival) or np.nanmean(own) <= lead * rival.mean() or np.nanmedian(own) <= np.median(rival):
+    errors = squared_errors(assembly, _knowing(assembly, state, start, memory.rows.size - tested), rows, unit)
+    own, rival = own[~np.isnan(own)], errors[-tested:][~np.isnan(own)]
+    if own.mean() <= (_LEAD if is_alike else _LEAD_ELSEWHERE) * rival.mean() or np.median(own) <= np.median(rival):
+        return None
+    # Rows that are roughly sorted by their target come in narrow bands, within which the inputs explain little.
+    if rival.mean() > _UNEXPLAINED * constant and not _has_jumped(memory.rows.y, start, tested):
         return None
     # The first of these rows may still be from before the shift. The newcomer then fits them badly.
     misfit = np.log((errors[: size // 2] + 1e-300) / (_MISFIT * np.median(errors) + 1e-300))
@@ -89,6 +95,12 @@ def _are_alike(inputs: Tensor, start: int) -> bool:
     earlier, latest = inputs[:start], inputs[start:]
     spread = (earlier.var(0, correction=0) + latest.var(0, correction=0)).div(2).sqrt()
     return bool(((earlier.mean(0) - latest.mean(0)).abs() <= _ALIKE * spread).all())
+
+
+def _has_jumped(y: Tensor, start: int, tested: int) -> bool:
+    """Whether the level has moved further than from one band to the next."""
+    before, after = y[max(start - LEAST_ROWS, 0) : start], y[-tested:]
+    return bool(((after.mean(0) - before.mean(0)).abs() > _JUMP * after.std(0)).any())
 
 
 def _is_sorted(y: Tensor) -> bool:

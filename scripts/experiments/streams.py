@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from pgf_lightning import ProgressiveNet
 from pgf_lightning.callbacks import ReplayBudget
 from pgf_lightning.datamodules import TableDataModule
+from pgf_lightning.model.features import Features
 
 from .methods import config, quiet_trainer, score
 from .runner import Runner, mean, table
@@ -42,9 +43,10 @@ def table_data(folder: Path, name: str, **options: Any) -> TableDataModule:
     return data
 
 
-def _arrays(rows: Any, limit: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    x, y = rows.take(np.arange(limit or rows.size))
-    return x.numpy(), y.numpy()[:, 0]
+def _arrays(data: TableDataModule, split: str = "train") -> tuple[np.ndarray, np.ndarray]:
+    """The inputs that our network would get, for other methods."""
+    (cells, _), (x, y) = (rows.take(np.arange(rows.size)) for rows in (data.splits.train, getattr(data.splits, split)))
+    return Features.of(data.schema.kinds, cells)(x).numpy(), y.numpy()[:, 0]
 
 
 def _river(method: str, setting: float, classifies: bool) -> Any:
@@ -74,7 +76,7 @@ def stream_run(folder: Path, name: str, method: str, setting: Any, limit: int | 
         trainer.fit(ProgressiveNet(subspace="outputs", process_noise=setting or 0.0, seed=seed), datamodule=data)
         totals = trainer.callback_metrics
         return 1 - totals["stream_total/accuracy"].item() if classifies else totals["stream_total/rmse"].item()
-    x, y = _arrays(data.splits.train, limit)
+    x, y = (part[:limit] for part in _arrays(data))
     guesses = np.r_[0, y[:-1]]
     if method != "The last target":
         model = _river(method, setting, classifies)
@@ -130,7 +132,7 @@ def table_run(folder: Path, name: str, seed: int) -> dict[str, float]:
     trainer.fit(model, datamodule=data)
     test = data.splits.test.take(np.arange(data.splits.test.size))
     linear = LogisticRegressionCV(max_iter=1000) if data.schema.classifies else RidgeCV(np.logspace(-3, 3, 13))
-    guesses = make_pipeline(StandardScaler(), linear).fit(*_arrays(data.splits.train)).predict(test.x.numpy())
+    guesses = make_pipeline(StandardScaler(), linear).fit(*_arrays(data)).predict(_arrays(data, "test")[0])
     errors = guesses - test.y.numpy()[:, 0]
     baseline = np.mean(errors == 0) if data.schema.classifies else np.sqrt(np.mean(errors**2))
     return score(model, *test) | {"linear": baseline, "passes": trainer.current_epoch}

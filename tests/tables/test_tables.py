@@ -104,8 +104,8 @@ def test_encoding_by_hand():
     # n and its flag; whether kind is a; the daily and half-daily waves; no surprise.
     assert x.tolist() == [
         [1, 0, 0, 1, 0, 0, -1, 0],
-        [2.5, 1, 1, -1, 0, 0, -1, 0],
-        [2.5, 1, 0, 0, -1, 0, 1, 0],
+        [1, 1, 1, -1, 0, 0, -1, 0],
+        [1, 1, 0, 0, -1, 0, 1, 0],
     ]
     assert y.flatten().tolist() == [1.5, 2.5, 3.5]
 
