@@ -14,11 +14,12 @@ from pgf_lightning.model.relearning import started_over
 from pgf_lightning.model.state import ModelState
 
 LEAST_ROWS = 64
-_AT_ODDS, _STANDARD_ERRORS = 2.0, 4.0
+_AT_ODDS, _STANDARD_ERRORS = 1.6, 4.0
 # The lead in squared error that the newcomer needs. Where its inputs are unlike the earlier ones, it may just be a
 # specialist for its corner.
-_LEAD, _LEAD_ELSEWHERE = 2.5, 10.0
+_LEAD, _LEAD_ELSEWHERE = 1.7, 10.0
 _PATIENCE = 7  # Disputes, during which our model gets to know such a corner.
+_LONG_WINDOW = 512
 _ALIKE = 0.5  # Standard deviations between the inputs' means.
 _MISFIT = 4.0  # Times the median error.
 _UNEXPLAINED, _JUMP = 0.7, 6.0  # A share of the variance, and standard deviations.
@@ -29,7 +30,9 @@ _LONGEST_DISPUTE = 32
 def followed(assembly: Assembly, state: ModelState, probe: np.ndarray, errors: np.ndarray) -> ModelState:
     """The model of the latest rows alone, if they prove a shift. The other arguments come from `measured`."""
     start = state.memory.sampled
-    earlier, latest = errors[probe[probe < start]], errors[start:]
+    # A drifting filter has let go of the earlier rows, so what counts is how it fitted them then.
+    earlier, latest = (state.memory.errors if assembly.drifts else errors)[probe[probe < start]], errors[start:]
+    earlier = earlier[~np.isnan(earlier)]
     newest = latest[-LEAST_ROWS:][~np.isnan(latest[-LEAST_ROWS:])]
     if min(len(earlier), len(latest), 2 * len(newest)) < LEAST_ROWS or not _are_at_odds(earlier, newest):
         return state.with_schedule(disputes=0)
@@ -59,11 +62,13 @@ def _newcomer(assembly: Assembly, state: ModelState, earlier: np.ndarray, latest
     if now > usual:  # The shift came where the errors rose.
         rise = np.nan_to_num(np.minimum(latest, now) - np.sqrt(usual * now) / 2)
         size = max(int(rise[::-1].cumsum().argmax()) + 1, LEAST_ROWS)
-    start, tested = memory.rows.size - size, size // 4
+    if size > len(latest) - LEAST_ROWS // 2:  # It has been coming on for longer.
+        size = max(size, min(_LONG_WINDOW, memory.rows.size // 2))
+    start, tested = memory.rows.size - size, min(size // 4, LEAST_ROWS)
     rows, own, unit = memory.rows.part(start), latest[-tested:], state.encoding.targets.unit
     constant = constant_error(assembly, state, rows.y[-tested:])
     is_alike = _are_alike(state.encoding.readings(memory.rows.x), start)
-    if _is_sorted(rows.y[tested:]) or np.isnan(own).all():
+    if _is_sorted(rows.y[-min(size - tested, len(latest)) :]) or np.isnan(own).all():
         return None
     if not is_alike and (memory.schedule.disputes < _PATIENCE or np.nanmean(own) <= max(usual, constant)):
         return None
@@ -86,7 +91,8 @@ def _newcomer(assembly: Assembly, state: ModelState, earlier: np.ndarray, latest
 
 def _knowing(assembly: Assembly, state: ModelState, start: int, stop: int) -> ModelState:
     """The model of these remembered rows alone."""
-    memory = state.memory.take(np.arange(start, stop))._replace(first=int(state.memory.numbers[start]))
+    first = state.counters.rows - (state.memory.rows.size - start)  # Any that have left in between no longer count.
+    memory = state.memory.take(np.arange(start, stop))._replace(first=first)
     encoding = encoding_of(assembly, state, memory.rows)
     return started_over(assembly, state._replace(memory=memory), encoding, state.num_outputs)
 
