@@ -109,7 +109,7 @@ class TableDataModule(StreamDataModule):
         if not self.table.is_finite:
             nothing = as_rows([], [])
             return Splits(nothing, nothing, nothing)
-        is_first, spool, model = self._spool is None, self._read(), self._model()
+        is_first, spool, model = self._splits is None, self._read(), self._model()
         seed = self.seed if self.shuffle else None
         parts = split_of(np.arange(spool.size), spool.size, self.val_fraction, self.test_fraction, seed)
         parts = np.where(spool.is_first_with_key, parts, -1)

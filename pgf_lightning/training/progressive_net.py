@@ -336,7 +336,7 @@ class ProgressiveNet(LightningModule):
             raise ValueError('spawned processes cannot hand the columns of a table back. Use strategy="ddp"')
         if self._learner.state and not (self.tables.schema and columns.extends(self.tables.schema)):
             raise ValueError("the model has already learnt from other columns than this table's")
-        if columns.classifies:
+        if columns.classifies and self.tables.schema is None:
             classes = len(columns.targets[0].categories)
             self._choose_likelihood("bernoulli" if classes == 2 else Categorical(classes))
             if not self._learner.likelihood.classifies:
