@@ -12,13 +12,13 @@ from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.encoding import Encoding
 from pgf_lightning.model.features import Features
 from pgf_lightning.model.growth import grown
-from pgf_lightning.model.relearning import absorbed, at_prior, completed, started_over
+from pgf_lightning.model.relearning import absorbed, at_prior, completed, recounted, started_over
 from pgf_lightning.model.scaling import Scale
 from pgf_lightning.model.state import ModelState
 
 _CLOSE = 1.5  # A scale may be off by this factor while it costs only time to correct it,
 _OUTGROWN = 4.0  # and by this one once it costs knowledge.
-_GROWS_IN_PLACE = 32  # With more rows than this, a new feature does not make the model start over at once.
+_GROWS_IN_PLACE = 32  # Rows, below which starting over costs no more than growing.
 
 
 def begun(assembly: Assembly, rows: Rows, classes: int = 0) -> ModelState:
@@ -40,9 +40,10 @@ def adapted(assembly: Assembly, state: ModelState, upcoming: Rows | None = None,
     outputs = assembly.outputs_for(known.y, state.num_outputs, classes)
     if memory.is_whole(state.counters.rows) and memory.base is None and known.size >= old.rows:
         fresh = encoding_of(assembly, state, known)
-        is_urgent = upcoming is None or upcoming.size > 1 or known.size <= _GROWS_IN_PLACE
-        if _is_outdated(assembly, state, fresh, outputs, is_urgent):
-            return _recounted(state, started_over(assembly, state, fresh, outputs))
+        # A single row with a new feature gets by with growing, until the next review.
+        starts_anew = upcoming is None or upcoming.size > 1 or known.size <= _GROWS_IN_PLACE
+        if _is_outdated(assembly, state, fresh, outputs, starts_anew):
+            return started_over(assembly, state, fresh, outputs)
         state = state._replace(encoding=old._replace(gate=fresh.gate))
     return _extended(assembly, state, known, outputs)
 
@@ -61,12 +62,12 @@ def has_outgrown(assembly: Assembly, old: Encoding, fresh: Encoding) -> bool:
     return bool(old.inputs.differs_from(inputs, _CLOSE).any()) or _targets_differ(assembly, old, fresh)
 
 
-def _is_outdated(assembly: Assembly, state: ModelState, fresh: Encoding, outputs: int, is_urgent: bool) -> bool:
+def _is_outdated(assembly: Assembly, state: ModelState, fresh: Encoding, outputs: int, starts_anew: bool) -> bool:
     old, rows = state.encoding, state.memory.rows
     if not torch.equal(old.gate.excludes(rows), fresh.gate.excludes(rows)):
         return True
     if outputs != state.num_outputs or state.grown_prior or _names(old.features) != _names(fresh.features):
-        return is_urgent
+        return starts_anew
     return has_outgrown(assembly, old, fresh)
 
 
@@ -78,9 +79,9 @@ def _extended(assembly: Assembly, state: ModelState, known: Rows, outputs: int) 
     fresh, width = Encoding.of(known, rules, features, gate), len(old.inputs.std)
     if assembly.scales_targets and assembly.settings.memory and _has_wider_targets(old, fresh, memory.base is None):
         if assembly.drifts or memory.is_whole(state.counters.rows):
-            return _recounted(state, started_over(assembly, state, fresh, outputs))
+            return started_over(assembly, state, fresh, outputs)
         sample = state._replace(memory=memory.take(np.arange(memory.sampled)))
-        return _recounted(state, completed(assembly, started_over(assembly, sample, fresh, outputs), memory))
+        return recounted(state, completed(assembly, started_over(assembly, sample, fresh, outputs), memory))
 
     after = state._replace(encoding=old._replace(gate=gate, features=features))
     if assembly.grows:
@@ -89,7 +90,7 @@ def _extended(assembly: Assembly, state: ModelState, known: Rows, outputs: int) 
             inputs = Scale(*map(_merged, old.inputs, fresh.inputs, [kept] * 2))
             after = grown(assembly, state, after.encoding._replace(inputs=inputs), kept, outputs)
     admitted = old.gate.excludes(memory.rows) & ~gate.excludes(memory.rows)
-    return _recounted(state, absorbed(assembly, after, memory.rows.without(~admitted)))
+    return recounted(state, absorbed(assembly, after, memory.rows.without(~admitted)))
 
 
 def _has_wider_targets(old: Encoding, fresh: Encoding, has_all_knowledge: bool) -> bool:
@@ -104,13 +105,6 @@ def _targets_differ(assembly: Assembly, old: Encoding, fresh: Encoding) -> bool:
 
 def _with_stuck(assembly: Assembly, encoding: Encoding, rows: Rows) -> Encoding:
     return encoding.with_stuck_targets(rows, rows.size) if assembly.finds_stuck_targets else encoding
-
-
-def _recounted(before: ModelState, after: ModelState) -> ModelState:
-    rows, numbers = before.memory.rows, before.memory.numbers
-    was, is_now = (state.encoding.gate.excludes(rows).cpu().numpy() for state in (before, after))
-    counters = after.counters.judged(numbers[is_now & ~was].tolist(), numbers[was & ~is_now].tolist())
-    return after._replace(counters=counters)
 
 
 def _merged(old: Tensor, fresh: Tensor, kept: Tensor) -> Tensor:

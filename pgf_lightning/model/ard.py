@@ -23,7 +23,7 @@ from pgf_lightning.networks import MLP
 
 # Bounds on  noise share × weights / rows,  the error that fitting every weight would add.
 _PLENTIFUL, _SCARCE = 0.06, 0.085
-_VERY_SCARCE = 0.15
+_VERY_SCARCE = 0.15  # For a revision. Under the lower bounds, concrete fitted 10 % worse.
 _MAX_STEP = 4.0  # For a variance, in one block of replay. The weights need time to follow.
 _LAYER_PSEUDO_COUNT = 2.0  # Imaginary weights that fit the current variance, so that tiny groups move little.
 _NARROWEST, _WIDEST = 1e-6, 30.0  # Relative to the initial prior. Above 0, so that a pruned group can come back.

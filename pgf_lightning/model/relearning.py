@@ -12,6 +12,7 @@ from pgf_lightning.filter.blocks import absorb, forget
 from pgf_lightning.filter.update import Replay
 from pgf_lightning.model import replay
 from pgf_lightning.model.architecture import Architecture, resolve
+from pgf_lightning.model.ard import is_scarce
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.encoding import Encoding
 from pgf_lightning.model.information_replay import anchored, reweighted
@@ -19,24 +20,23 @@ from pgf_lightning.model.memory import Memory
 from pgf_lightning.model.state import Fit, ModelState
 
 _FIRST_PASSES, _PASSES = 3, 2  # Of a revision after a plain pass, and of one after another revision.
-_REPLAYED_PER_ROW, _MOST_SHARE = 3, 0.25
+_REPLAYED_PER_ROW = 3  # Without an anchor. Twice as many fit sorted rows only a little better.
+_MOST_SHARE = 0.25  # Of the belief, at once.
 _LEAST_REPLAYED = 64  # Fewer rows are as well served by one pass.
 _SQUARED_WEIGHTS_PER_ROW = 8_000  # A replay in information form costs O(D³), which only so many rows make worthwhile.
 
 
-def architecture_for(assembly: Assembly, state: ModelState | None, encoding: Encoding, outputs: int) -> Architecture:
+def _architecture(assembly: Assembly, state: ModelState | None, encoding: Encoding, outputs: int) -> Architecture:
     """The automatic choices follow the widths, and stand while those do."""
-    shape = encoding.inputs.center.shape
-    if state and (
-        not assembly.grows
-        or (state.encoding.inputs.center.shape, state.num_outputs, state.grown_prior) == (shape, outputs, None)
-    ):
-        return state.architecture
+    if state:
+        widths = (state.encoding.inputs.center.shape, state.num_outputs) == (encoding.inputs.center.shape, outputs)
+        if not assembly.grows or (widths and not state.grown_prior):
+            return state.architecture
     return resolve(assembly.settings, encoding.inputs, outputs, assembly.likelihood.classifies)
 
 
 def at_prior(assembly: Assembly, before: ModelState | None, encoding: Encoding, outputs: int) -> ModelState:
-    architecture = architecture_for(assembly, before, encoding, outputs)
+    architecture = _architecture(assembly, before, encoding, outputs)
     config = assembly.filter_for(architecture, encoding.inputs, outputs, encoding.targets.center.numel())
     prior = assembly.drawn_prior(config, architecture, encoding.inputs)
     start = FilterState(
@@ -49,9 +49,7 @@ def at_prior(assembly: Assembly, before: ModelState | None, encoding: Encoding, 
     return ModelState(*parts, memory, before.fit, before.past_fits, before.counters).with_fit(base=None)
 
 
-def started_over(
-    assembly: Assembly, before: ModelState, encoding: Encoding, outputs: int, learns_prior: bool = False
-) -> ModelState:
+def started_over(assembly: Assembly, before: ModelState, encoding: Encoding, outputs: int) -> ModelState:
     """The model that the remembered rows alone give. It sees them in a random order, unless they drift."""
     state, memory = at_prior(assembly, before, encoding, outputs), before.memory
     order = np.arange(memory.rows.size) if assembly.drifts else np.argsort(memory.lots(assembly.settings.seed))
@@ -62,10 +60,27 @@ def started_over(
         order = order[~before_fit]
     state = absorbed(assembly, state, memory.rows.take(order))
     if can_revise(assembly, state) and replay.uses_information_form(assembly.filter(state)) and not assembly.is_linear:
-        state = _replayed(assembly, state, learns_prior)
+        state = _replayed(assembly, state, may_prune=True)
     # The count of updates is the charts' axis, and must not fall.
     updates = max(before.filter.updates, state.filter.updates)
-    return state._replace(filter=state.filter._replace(updates=updates, replayed=updates - state.filter.updates))
+    after = state.filter._replace(updates=updates, replayed=updates - state.filter.updates)
+    return recounted(before, state._replace(filter=after))
+
+
+def recounted(before: ModelState, after: ModelState) -> ModelState:
+    """Count the remembered rows that the gate now judges otherwise."""
+    rows, numbers = before.memory.rows, before.memory.numbers
+    was, is_now = (state.encoding.gate.excludes(rows).cpu().numpy() for state in (before, after))
+    counters = before.counters.judged(numbers[is_now & ~was].tolist(), numbers[was & ~is_now].tolist())
+    return after._replace(counters=counters)
+
+
+def has_scarce_rows(assembly: Assembly, state: ModelState) -> bool:
+    """Whether they are so few and noisy that a revision should learn the prior too."""
+    config, memory = assembly.filter(state), state.memory
+    if memory.base or not assembly.learns_prior(config):
+        return False
+    return bool(assembly.of_all_members(is_scarce(config, state.filter, memory.rows.size).cpu()).any())
 
 
 def can_revise(assembly: Assembly, state: ModelState) -> bool:
@@ -75,11 +90,11 @@ def can_revise(assembly: Assembly, state: ModelState) -> bool:
     return assembly.revises and state.memory.rows.size >= least and not (anchor and anchor.precision is None)
 
 
-def revised(assembly: Assembly, state: ModelState, learns_prior: bool = False) -> ModelState:
+def revised(assembly: Assembly, state: ModelState) -> ModelState:
     """With the remembered rows linearised anew, and weighed by the noise that they now show."""
     if assembly.is_linear and state.memory.base is None:  # One pass is then exact, where replay only comes close.
         return started_over(assembly, state, state.encoding, state.num_outputs)
-    return _replayed(assembly, state, learns_prior)
+    return _replayed(assembly, state, may_prune=state.filter.anchor is None)
 
 
 def partly_replayed(assembly: Assembly, state: ModelState, new_rows: int) -> ModelState:
@@ -118,9 +133,10 @@ def absorbed(assembly: Assembly, state: ModelState, rows: Rows) -> ModelState:
     return assembly.with_closed_block(state._replace(filter=after))
 
 
-def _replayed(assembly: Assembly, state: ModelState, learns_prior: bool) -> ModelState:
+def _replayed(assembly: Assembly, state: ModelState, may_prune: bool) -> ModelState:
     """Replay the memory as a fit of its own, which leaves the model's fit and its counts alone."""
     memory, seen, size = state.memory, state.counters.rows, state.memory.rows.size
+    learns_prior = may_prune and has_scarce_rows(assembly, state)
     own = state._replace(fit=Fit(base=memory.base, size=size, absorbed=size))
     for epoch in range(_PASSES if state.filter.anchor else _FIRST_PASSES):
         rows, done = memory.rows.take(shuffled(np.arange(size), size, assembly.settings.seed, seen + epoch)), 0

@@ -7,11 +7,17 @@ import torch
 
 from pgf_lightning.filter.update import follows_noise
 from pgf_lightning.model.adaptation import encoding_of, has_outgrown
-from pgf_lightning.model.ard import is_scarce
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.errors import squared_errors
 from pgf_lightning.model.information_replay import fitted_share, reweighted
-from pgf_lightning.model.relearning import can_revise, completed, partly_replayed, revised, started_over
+from pgf_lightning.model.relearning import (
+    can_revise,
+    completed,
+    has_scarce_rows,
+    partly_replayed,
+    revised,
+    started_over,
+)
 from pgf_lightning.model.replay import uses_information_form
 from pgf_lightning.model.state import ModelState
 
@@ -21,7 +27,8 @@ _WORSE, _STANDARD_ERRORS, _NEGLIGIBLE = 0.2, 2.0, 1e-6  # When remembered rows c
 _HELD_OUT, _LEAD = 8, 1.1  # One row in so many is held out, and on those a revision must win by this factor.
 _NOISE_TOLERANCE = 0.15  # In its log.
 _MOST_LEVERAGE = 0.5  # Beyond it, the residuals say too little.
-_MOST_NOISE_FALL, _LEAST_NOISE = 0.25, 2e-8
+_MOST_NOISE_FALL = 0.25  # At one review, so that the residuals can follow.
+_LEAST_NOISE = 2e-8  # Below it, a repeated row makes the belief singular.
 _OUTNUMBERED = 8  # A base from so many times fewer rows is not worth its old linearisation.
 
 
@@ -40,14 +47,11 @@ def by_routine(assembly: Assembly, state: ModelState, is_last: bool) -> ModelSta
     if not ((is_due or is_last) and can_revise(assembly, state)):
         return state
     state = state.with_schedule(routine_at=memory.first + math.ceil(_GROWTH * memory.rows.size))
-    if memory.base is None and assembly.learns_prior(config):
-        # Pruned units hardly come back, so a prior is always learnt afresh, and never outlasts its rows.
-        is_pruned = (state.filter.prior.mean != assembly.initial_prior(state).mean).any(1)
-        marks = torch.stack([is_scarce(config, state.filter, memory.rows.size), is_pruned], 1)
-        scarce, pruned = assembly.of_all_members(marks.cpu()).any(0).tolist()
-        if pruned or (scarce and state.filter.anchor):
-            return started_over(assembly, state, state.encoding, state.num_outputs, learns_prior=scarce)
-        return revised(assembly, state, learns_prior=scarce)
+    # Pruned units hardly come back, so a prior is always learnt afresh, and never outlasts its rows.
+    is_pruned = (state.filter.prior.mean != assembly.initial_prior(state).mean).any(1)
+    was_pruned = memory.base is None and assembly.of_all_members(is_pruned.cpu()).any()
+    if was_pruned or (state.filter.anchor and has_scarce_rows(assembly, state)):
+        return started_over(assembly, state, state.encoding, state.num_outputs)
     return revised(assembly, state)
 
 
@@ -61,6 +65,7 @@ def is_needed(state: ModelState, probe: np.ndarray, errors: np.ndarray) -> bool:
 
 
 def on_need(assembly: Assembly, state: ModelState) -> ModelState:
+    """For when remembered rows are fitted worse than they were."""
     memory, seen = state.memory, state.counters.rows
     if not uses_information_form(assembly.filter(state)):  # Rows are dear here, and the next ones do harm again.
         return partly_replayed(assembly, state, seen - memory.schedule.reviewed_at)
@@ -81,10 +86,8 @@ def _better_one(assembly: Assembly, state: ModelState) -> ModelState:
         rival = revised(assembly, rival)
     held_out, unit = memory.rows.take(np.flatnonzero(is_held_out)), state.encoding.targets.unit
     rows = held_out.without(state.encoding.gate.excludes(held_out))
-    if (
-        rows.size
-        and _LEAD * squared_errors(assembly, rival, rows, unit).sum() < squared_errors(assembly, state, rows).sum()
-    ):
+    new, old = (squared_errors(assembly, each, rows, unit).sum() if rows.size else 0 for each in (rival, state))
+    if _LEAD * new < old:
         return completed(assembly, rival, memory)
     return state._replace(memory=memory.revised(seen))
 

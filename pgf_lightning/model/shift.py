@@ -13,18 +13,19 @@ from pgf_lightning.model.errors import constant_error, squared_errors
 from pgf_lightning.model.relearning import started_over
 from pgf_lightning.model.state import ModelState
 
-LEAST_ROWS = 64
-_AT_ODDS, _STANDARD_ERRORS = 1.6, 4.0
+LEAST_ROWS = 64  # After a shift, for it to be told from a burst of bad rows.
+_LONG_WINDOW = 512  # Rows for the newcomer, where the change is gradual.
+_AT_ODDS, _STANDARD_ERRORS = 1.6, 4.0  # The factor between two mean errors, and how sure it must be.
 # The lead in squared error that the newcomer needs. Where its inputs are unlike the earlier ones, it may just be a
 # specialist for its corner.
 _LEAD, _LEAD_ELSEWHERE = 1.7, 10.0
 _PATIENCE = 7  # Disputes, during which our model gets to know such a corner.
-_LONG_WINDOW = 512
+_LONGEST_DISPUTE = 32  # Reviews between two newcomers, at most.
 _ALIKE = 0.5  # Standard deviations between the inputs' means.
 _MISFIT = 4.0  # Times the median error.
-_UNEXPLAINED, _JUMP = 0.7, 6.0  # A share of the variance, and standard deviations.
-_ONE_WAY = 0.8
-_LONGEST_DISPUTE = 32
+_UNEXPLAINED = 0.7  # Of the targets' variance.
+_JUMP = 6.0  # Standard deviations. Adjacent bands of equal width are 3.5 apart.
+_ONE_WAY = 0.8  # Steps up less steps down, over both.
 
 
 def followed(assembly: Assembly, state: ModelState, probe: np.ndarray, errors: np.ndarray) -> ModelState:

@@ -26,7 +26,7 @@ class Counters(NamedTuple):
     def judged(self, set_aside: list[int], admitted: list[int]) -> "Counters":
         """After the rows of these numbers have changed sides."""
         outliers = tuple(sorted({*self.outliers, *set_aside} - {*admitted})[-_KEPT_OUTLIERS:])
-        return self._replace(gated=self.gated + len(set_aside) - len(admitted), outliers=outliers)
+        return self._replace(gated=max(self.gated + len(set_aside) - len(admitted), 0), outliers=outliers)
 
 
 class Fit(NamedTuple):

@@ -4,17 +4,18 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from typing import Any
 
-from .tools import device, embeddings, synthetic, timed, trained, uci, write_table
+from .tools import device, embeddings, new_model, synthetic, timed, trained, uci, write_table
 
 HEAD_ROWS = 2000
 
 
-def trainer_fit(subspace: str) -> float:
+def trainer_fit(settings: dict[str, Any]) -> float:
     data = uci()
-    trained(data, subspace=subspace)  # Loads what is loaded once: the sample set, and TensorBoard's modules.
-    return timed(lambda: trained(data, subspace=subspace), 5) / data.splits.train.size
+    trained(data, **settings)  # Loads what is loaded once: the sample set, and TensorBoard's modules.
+    return timed(lambda: trained(data, **settings), 5 if settings else 1) / data.splits.train.size
 
 
 def callbacks() -> float:
@@ -24,26 +25,35 @@ def callbacks() -> float:
     data, totals = uci(), []
     for _ in range(4):
         profiler = SimpleProfiler()
-        trained(data, trainer={"profiler": profiler})
+        trained(data, trainer={"profiler": profiler}, memory=0)
         totals.append(sum(sum(times) for name, times in profiler.recorded_durations.items() if "[Callback]" in name))
     return statistics.median(totals[1:]) / data.splits.train.size
 
 
-def replay(name: str, repeats: int = 3) -> float:
+def replay(name: str, settings: dict[str, Any], repeats: int = 3) -> float:
     data = uci(name)
     trained(uci("yacht"), subspace="outputs")
-    return timed(lambda: trained(data, 10, subspace="outputs"), repeats)
+    return timed(lambda: trained(data, 10, subspace="outputs", **settings), repeats)
 
 
 def update(rows: int, at_once: int, settings: dict[str, Any]) -> float:
     import torch
 
-    from pgf_lightning import ProgressiveNet
-
     x, y = map(torch.from_numpy, synthetic(rows))
-    model, batches = ProgressiveNet(**settings).to(device()), list(zip(x.split(at_once), y.split(at_once), strict=True))
+    model, batches = new_model(**settings).to(device()), list(zip(x.split(at_once), y.split(at_once), strict=True))
     model.prepare(x, y)
     return timed(lambda: [model.update(*batch) for batch in batches], 3) / rows
+
+
+def stream(rows: int, settings: dict[str, Any], slowest: bool = False) -> float:
+    """Shuffled rows that are not known in advance, 100 at a time. The time for a row, or that of the `slowest` call."""
+    import torch
+
+    model, times = new_model(**settings).to(device()), []
+    for call in range(rows // 100):
+        x, y = map(torch.from_numpy, synthetic(100, call))
+        times.append(timed(partial(model.update, x, y)))
+    return max(times) if slowest else sum(times) / rows
 
 
 def digits(settings: dict[str, Any]) -> float:
@@ -55,7 +65,7 @@ def digits(settings: dict[str, Any]) -> float:
 
 def head() -> float:
     x, y = embeddings()
-    return _one_pass(x[:HEAD_ROWS], y[:HEAD_ROWS], hidden=[])[1]
+    return _one_pass(x[:HEAD_ROWS], y[:HEAD_ROWS], hidden=[], memory=0)[1]
 
 
 def head_log_loss() -> float:
@@ -71,9 +81,7 @@ def head_log_loss() -> float:
 
 
 def _one_pass(x: Any, y: Any, **settings: Any) -> tuple[Any, float]:
-    from pgf_lightning import ProgressiveNet
-
-    model = ProgressiveNet(likelihood="categorical", **settings).to(device())
+    model = new_model(likelihood="categorical", **settings).to(device())
     model.prepare(x, y)
     model.condition(x[:1], y[:1])  # Loads the sample set.
     return model, timed(lambda: model.update(x, y)) / len(y)

@@ -16,22 +16,27 @@ HELP = "`pgf --help`"
 EACH_ROW, MEMBERS = "`update`, 500 weights, a call for each row", "`update`, 500 weights, 16 members"
 DIGITS, HEAD = "`update`, 10 classes of digits", "`update`, a linear head on 384 features with 20 classes"
 HEAD_LOSS = "The head's log loss over logistic regression's"
+STREAM, SLOWEST = "`update`, a stream of {:,} rows", "`update`, 200,000 rows: the slowest call of 100"
+REMEMBERING = "{}, with the memory"
+NO_MEMORY = {"memory": 0}  # The filter's own targets are for the filter alone.
 RELEASE = "b643896"
 BEFORE = f"{{}}, at {RELEASE}"
 SETS, SUBSPACES, SIZES = ("yacht", "energy", "concrete"), ("activations", "outputs"), (500, 3000)
 
 
 def _outputs(weights: int, **settings: Any) -> dict[str, Any]:
-    return {"hidden": [weights // 10], "subspace": "outputs", **settings}
+    return {"hidden": [weights // 10], "subspace": "outputs", **NO_MEMORY, **settings}
 
 
 # The name: what the time is for, the function, and its arguments.
 CASES: dict[str, tuple[Any, ...]] = {
     **{f"Matrix product, {dtype}": ("10⁹ operations", peers.matrix_product, dtype) for dtype in ("float32", "float64")},
     PLAIN: ("row", peers.algorithm1),
-    DEFAULT: ("row", product.trainer_fit, "auto"),
+    DEFAULT: ("row", product.trainer_fit, NO_MEMORY),
+    REMEMBERING.format(DEFAULT): ("row", product.trainer_fit, {}),
     CALLBACKS: ("row", product.callbacks),
-    OUTPUTS: ("row", product.trainer_fit, "outputs"),
+    OUTPUTS: ("row", product.trainer_fit, {"subspace": "outputs", **NO_MEMORY}),
+    REMEMBERING.format(OUTPUTS): ("row", product.trainer_fit, {"subspace": "outputs"}),
     DYNAMAX: ("row", peers.dynamax_ekf),
     JITTED.format(500): ("row", peers.jitted_ekf, 50, 5000),
     UPDATE.format(500): ("row", product.update, 5000, 5000, _outputs(500)),
@@ -40,6 +45,12 @@ CASES: dict[str, tuple[Any, ...]] = {
     UPDATE.format(3000): ("row", product.update, 500, 500, _outputs(3000)),
     REGRESSOR.format(3000): ("row and epoch", product.regressor, 5000, 300, 2),
     EACH_ROW: ("row", product.update, 1000, 1, _outputs(500)),
+    STREAM.format(200_000): ("row", product.stream, 200_000, _outputs(500)),
+    **{
+        REMEMBERING.format(STREAM.format(rows)): ("row", product.stream, rows, _outputs(500, memory=4096))
+        for rows in (1000, 20_000, 200_000)
+    },
+    REMEMBERING.format(SLOWEST): ("call", product.stream, 200_000, _outputs(500, memory=4096), True),
     MEMBERS: ("row", product.update, 500, 500, _outputs(500, members=16)),
     '`update`, 500 weights, `process_noise="auto"`': (
         "row",
@@ -60,10 +71,12 @@ CASES: dict[str, tuple[Any, ...]] = {
         _outputs(100_000, covariance="diagonal"),
     ),
     "`PGFClassifier.fit`, 500 weights": ("row and epoch", product.classifier),
-    **{REPLAY.format(name): ("fit", product.replay, name) for name in SETS},
-    REPLAY.format("protein"): ("fit", product.replay, "protein", 1),
-    DIGITS: ("row", product.digits, {}),
-    f"{DIGITS}, `full`": ("row", product.digits, {"covariance": "full"}),
+    **{REPLAY.format(name): ("fit", product.replay, name, NO_MEMORY) for name in SETS},
+    REMEMBERING.format(REPLAY.format("concrete")): ("fit", product.replay, "concrete", {}),
+    REPLAY.format("protein"): ("fit", product.replay, "protein", NO_MEMORY, 1),
+    DIGITS: ("row", product.digits, NO_MEMORY),
+    REMEMBERING.format(DIGITS): ("row", product.digits, {}),
+    f"{DIGITS}, `full`": ("row", product.digits, {"covariance": "full", **NO_MEMORY}),
     HEAD: ("row", product.head),
     HEAD_LOSS: ("1,000 of the latter", product.head_log_loss),
     **{NUTS.format(name): ("fit", peers.nuts, name) for name in SETS},
@@ -102,6 +115,7 @@ def _memory(*names: str) -> Figure:
     return lambda t, m: max(m[name] for name in names)
 
 
+_SHORT, _LONG = (REMEMBERING.format(STREAM.format(rows)) for rows in (20_000, 200_000))
 TARGETS: list[tuple[str, Figure, str, float]] = [
     ("Default: times as fast as Algorithm 1", _ratio(PLAIN, DEFAULT), "≥", 250),
     ("Default: GB", _memory(DEFAULT), "≤", 1),
@@ -117,6 +131,9 @@ TARGETS: list[tuple[str, Figure, str, float]] = [
         (f"{name}: times as fast as {RELEASE}", _ratio(BEFORE.format(name), name), "≥", n)
         for name, n in SPEEDUPS.items()
     ),
+    ("200,000 rows: time with the memory over without", _ratio(_LONG, STREAM.format(200_000)), "≤", 2),
+    ("With the memory, 200,000 rows over 20,000: time for a row", _ratio(_LONG, _SHORT), "≤", 1.2),
+    ("With the memory, 200,000 rows over 20,000: GB", lambda t, m: m[_LONG] / m[_SHORT], "≤", 1.2),
     ("The head: milliseconds for a row", lambda t, m: 1000 * t[HEAD], "≤", 5),
     ("The head: GB", _memory(HEAD), "≤", 1),
     (HEAD_LOSS, lambda t, m: t[HEAD_LOSS], "≤", 1.1),

@@ -1,5 +1,6 @@
 """What the cases share. benchmark.py passes its options through the environment."""
 
+import inspect
 import os
 import statistics
 import time
@@ -62,14 +63,20 @@ def write_table(rows: int) -> str:
     return "table.csv"
 
 
+def new_model(**settings: Any) -> Any:
+    """The release that we compare with has no memory, and so no setting for it."""
+    from pgf_lightning import ProgressiveNet
+
+    known = inspect.signature(ProgressiveNet).parameters
+    return ProgressiveNet(**{name: value for name, value in settings.items() if name != "memory" or name in known})
+
+
 def trained(data: Any, epochs: int = 1, trainer: dict[str, Any] | None = None, **settings: Any) -> Any:
     """With the default callbacks, progress bar and checkpoint, and TensorBoard."""
     from lightning import Trainer
     from lightning.pytorch.callbacks import TQDMProgressBar
 
-    from pgf_lightning import ProgressiveNet
-
-    model = ProgressiveNet(**settings)
+    model = new_model(**settings)
     # Where rich is installed, the release would otherwise draw a far slower bar.
     options = {"max_epochs": epochs, "accelerator": device(), "devices": 1, "callbacks": [TQDMProgressBar()]}
     Trainer(**options | (trainer or {})).fit(model, datamodule=data)

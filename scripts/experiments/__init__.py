@@ -1,6 +1,6 @@
 """Each experiment takes a `Runner`, saves its figures, and returns its tables as Markdown."""
 
-from . import active, drift, figures, quality, streams, uci
+from . import active, drift, figures, orders, quality, streams, uci
 
 EXPERIMENTS = {
     "fig2": figures.cubic,
@@ -15,6 +15,7 @@ EXPERIMENTS = {
     "small_data": quality.small_data,
     "classes": quality.classes,
     "likelihoods": quality.likelihoods,
+    "orders": orders.orders,
     "streams": streams.streams,
     "drift": drift.drift,
     "tables": streams.tables,

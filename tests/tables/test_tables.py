@@ -10,8 +10,8 @@ import torch
 from helpers import assert_same_belief, real_data, small, trainer
 
 from pgf_lightning import OutlierWarning, ProgressiveNet
-from pgf_lightning.datamodules import TableDataModule
 from pgf_lightning._utils.rows import Rows
+from pgf_lightning.datamodules import TableDataModule
 from pgf_lightning.model.features import Features
 from pgf_lightning.tables import inference, reading, spool
 
