@@ -20,7 +20,7 @@ from pgf_lightning.model.memory import Memory
 from pgf_lightning.model.state import Fit, ModelState
 
 _FIRST_PASSES, _PASSES = 3, 2  # Of a revision after a plain pass, and of one after another revision.
-_REPLAYED_PER_ROW = 3  # Without an anchor. Twice as many fit sorted rows only a little better.
+_REPLAYED_PER_ROW = 4  # Without an anchor.
 _MOST_SHARE = 0.25  # Of the belief, at once.
 _LEAST_REPLAYED = 64  # Fewer rows are as well served by one pass.
 _SQUARED_WEIGHTS_PER_ROW = 8_000  # A replay in information form costs O(D³), which only so many rows make worthwhile.

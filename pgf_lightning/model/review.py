@@ -11,6 +11,7 @@ from pgf_lightning.model.relearning import can_revise
 from pgf_lightning.model.state import ModelState
 
 _CALM, _TROUBLED = 8, 32  # The rows so far, over those until the next review.
+_LATELY = 0.3  # Of the rows so far.
 _SCALE_ROWS = 128  # Even a model without a memory holds its first rows, for their scales.
 _LONGEST_RESCALE = 2048
 
@@ -41,10 +42,12 @@ def review(assembly: Assembly, state: ModelState) -> ModelState:
 def _examined(assembly: Assembly, state: ModelState) -> tuple[ModelState, bool]:
     """Also returns whether the next rows are likely to do harm, as sorted ones do without an anchor."""
     state, probe, errors = measured(assembly, state)
-    if is_needed := can_revise(assembly, state) and revision.is_needed(state, probe, errors):
+    if can_revise(assembly, state) and revision.is_needed(state, probe, errors):
         state, probe, errors = measured(assembly, revision.on_need(assembly, state))
     state = shift.followed(assembly, revision.with_true_noise(assembly, state, probe, errors), probe, errors)
-    return state, is_needed and not state.filter.anchor
+    seen, memory = state.counters.rows, state.memory
+    was_revised = seen - memory.schedule.revised_at < _LATELY * (seen - memory.first)
+    return state, was_revised and not state.filter.anchor and can_revise(assembly, state)
 
 
 def _rows_until_rescale(state: ModelState) -> int:

@@ -30,7 +30,9 @@ _ONE_WAY = 0.8  # Steps up less steps down, over both.
 
 def followed(assembly: Assembly, state: ModelState, probe: np.ndarray, errors: np.ndarray) -> ModelState:
     """The model of the latest rows alone, if they prove a shift. The other arguments come from `measured`."""
-    start = state.memory.sampled
+    start, units = state.memory.sampled, assembly.units(state)
+    if units.stuck is not None:  # Any model of them alone would predict a stuck source's rows perfectly.
+        errors = np.where(units.is_fresh(state.memory.rows.y).flatten().cpu().numpy(), errors, np.nan)
     # A drifting filter has let go of the earlier rows, so what counts is how it fitted them then.
     earlier, latest = (state.memory.errors if assembly.drifts else errors)[probe[probe < start]], errors[start:]
     earlier = earlier[~np.isnan(earlier)]
@@ -69,7 +71,7 @@ def _newcomer(assembly: Assembly, state: ModelState, earlier: np.ndarray, latest
     rows, own, unit = memory.rows.part(start), latest[-tested:], state.encoding.targets.unit
     constant = constant_error(assembly, state, rows.y[-tested:])
     is_alike = _are_alike(state.encoding.readings(memory.rows.x), start)
-    if _is_sorted(rows.y[-min(size - tested, len(latest)) :]) or np.isnan(own).all():
+    if _is_sorted(rows.y[-tested:]) or _is_sorted(rows.y[-min(size - tested, len(latest)) :]) or np.isnan(own).all():
         return None
     if not is_alike and (memory.schedule.disputes < _PATIENCE or np.nanmean(own) <= max(usual, constant)):
         return None

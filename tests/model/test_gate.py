@@ -81,4 +81,6 @@ def test_a_quiet_start(what, size):
 def test_a_stuck_sensor_narrows_no_other_interval(how, options, jitter):
     x, y = wave(1300)
     x[500:], y[500:] = x[0], y[0] + jitter * np.random.default_rng(1).normal(size=800)
-    assert coverage(learnt(how, x, y, **options), *wave(1000, seed=1)) > 0.84
+    model = learnt(how, x, y, **options)
+    assert coverage(model, *wave(1000, seed=1)) > 0.84
+    assert model.learner.current.memory.first == 0  # It was not taken for a shift.

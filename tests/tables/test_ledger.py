@@ -37,7 +37,8 @@ def survey(size=400):
 
 def pgf_fit(table, *options):
     table.to_csv("first.csv", index=False)
-    quick = "--model.hidden [3] --trainer.max_epochs 1 --trainer.logger false --trainer.default_root_dir lightning_logs/version_0"
+    quick = "--model.hidden [3] --trainer.max_epochs 1 --trainer.logger false"
+    quick += " --trainer.default_root_dir lightning_logs/version_0"
     assert main(["fit", "--config", "table", "--data.path", "first.csv", *quick.split(), *options]) == 0
 
 
