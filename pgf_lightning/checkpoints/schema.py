@@ -173,12 +173,17 @@ def _dump_filter(state: FilterState) -> dict[str, Any]:
         "replayed": start.replayed,
         **(dump(start.tuning, _TUNING, "drift.") | {"drift.rows": start.tuning.rows} if start.tuning else {}),
         **(dump(start.anchor, _ANCHOR, "anchor.") if start.anchor else {}),
+        "anchor.log_noise": torch.stack(start.anchor.noise) if start.anchor and start.anchor.noise else None,
         **(dump(state.block.rows, _ROWS, "block.") if state.block else {}),
     }
 
 
 def _load_filter(stored: Mapping[str, Tensor], structure: Structure) -> FilterState:
     has_tuning = "drift.rows" in stored
+    kept = (
+        stored.get("anchor.precision"),
+        NoiseBelief(*stored["anchor.log_noise"]) if "anchor.log_noise" in stored else None,
+    )
     start = FilterState(
         belief=_load_belief(stored, structure, "belief."),
         prior=Prior(**load(stored, _PRIOR, "prior.")),
@@ -186,7 +191,7 @@ def _load_filter(stored: Mapping[str, Tensor], structure: Structure) -> FilterSt
         updates=int(stored["updates"]),
         replayed=int(stored["replayed"]),
         tuning=DriftTuning(**load(stored, _TUNING, "drift."), rows=int(stored["drift.rows"])) if has_tuning else None,
-        anchor=Anchor(stored["anchor.point"], stored.get("anchor.precision")) if "anchor.point" in stored else None,
+        anchor=Anchor(stored["anchor.point"], *kept) if "anchor.point" in stored else None,
     )
     return start._replace(block=OpenBlock(start, block)) if (block := _load_rows(stored, "block.")) else start
 

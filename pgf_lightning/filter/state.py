@@ -63,6 +63,7 @@ class Anchor(NamedTuple):
 
     point: Tensor  # (M, D)
     precision: Tensor | None = None  # (M, D, D): replay's running one, with which it goes on from there.
+    noise: NoiseBelief | None = None  # A fit's replay keeps its own too, so that looking at it changes no later pass.
 
 
 class OpenBlock(NamedTuple):

@@ -156,11 +156,12 @@ def _in_information_form(state: ModelState) -> ModelState:
         return Belief(belief.mean, Information.of(belief.flush().held))
 
     anchor, base = state.filter.anchor, _base(state)
+    noise = (anchor and anchor.noise) or state.filter.noise
     belief = (
         Belief(anchor.point, Information(anchor.precision))
         if anchor and anchor.precision is not None
         else inverted(state.filter.belief)
     )
-    return state._replace(filter=state.filter._replace(belief=belief, anchor=None)).with_fit(
+    return state._replace(filter=state.filter._replace(belief=belief, noise=noise, anchor=None)).with_fit(
         base=base and inverted(base)
     )

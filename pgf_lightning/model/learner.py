@@ -149,7 +149,9 @@ class Learner:
             return
         if (reached := fit.epoch_and_position)[0] > 1 and not reached[1] and replay.uses_information_form(self.filter):
             with self._computing():
-                self.state = anchored(self.assembly, self.current, batches)
+                state = anchored(self.assembly, self.current, batches)
+            anchor = state.filter.anchor and state.filter.anchor._replace(noise=self.current.filter.noise)
+            self.state = state._replace(filter=state.filter._replace(anchor=anchor))
 
     def redo_block(self) -> None:
         """Take out the round-off by which the state depends on how the open block's rows were batched."""

@@ -85,6 +85,7 @@ def test_the_stored_names_of_open_blocks_replay_and_drift():
         "belief.precision",
         "anchor.point",
         "anchor.precision",
+        "anchor.log_noise",
     }
 
 

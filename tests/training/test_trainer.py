@@ -132,10 +132,10 @@ def test_a_bad_batch_is_named_and_the_rows_before_it_stay():
 def test_stream_metrics_are_test_then_train():
     (x, y), twin, runner = (
         wave(90),
-        small(),
+        small(memory=0),  # With a memory, a fit and an update revise at different rows.
         trainer(callbacks=[StreamMetrics(every_n_rows=40)], max_epochs=2),
     )
-    runner.fit(small(), datamodule=ArrayDataModule(x, y, shuffle=False))
+    runner.fit(small(memory=0), datamodule=ArrayDataModule(x, y, shuffle=False))
     twin.prepare(x, y)
     logs = []
     for row in range(90):
