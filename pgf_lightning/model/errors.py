@@ -48,6 +48,12 @@ def squared_errors(assembly: Assembly, state: ModelState, rows: Rows, unit: Tens
     return assembly.of_all_members(errors.square_().sum(2).cpu()).mean(0).numpy()
 
 
+def from_stuck_source(assembly: Assembly, state: ModelState) -> np.ndarray:
+    """Which remembered rows only repeat a stuck target."""
+    units, rows = assembly.units(state), state.memory.rows
+    return np.zeros(rows.size, bool) if units.stuck is None else ~units.is_fresh(rows.y).flatten().cpu().numpy()
+
+
 def constant_error(assembly: Assembly, state: ModelState, y: Tensor) -> float:
     """The mean squared error of the best constant."""
     return _as_means(assembly, state, y).var(0).sum().item()

@@ -133,7 +133,7 @@ class Learner:
                     )
                 else:
                     state, new, count = online.learn(self.assembly, state, rest)
-                if not fit and not self.assembly.grows:
+                if not (done or fit or self.assembly.grows):
                     self.assembly.check_targets(state, rows.y)  # Only now is the network's width known.
                 if state.fit:
                     state = state.without_fit() if ends_fit else state.with_fit(absorbed=state.fit.absorbed + count)

@@ -20,15 +20,16 @@ def learn(assembly: Assembly, before: ModelState | None, rows: Rows) -> Step:
         state = assembly.with_closed_block(state)
         state = state._replace(filter=state.filter.without_replay())
     seen = state.counters.rows
-    review_at = state.memory.schedule.review_at
-    if review_at < NEVER and state.end_of_known_rows:
-        review_at = min(review_at, state.end_of_known_rows)
+    review_at = _next_review(state)
     regrows = state.filter.replayed > 0 and assembly.learns_prior(assembly.filter(state))
     rows = rows.part(0, min(review_at - seen, 2 ** seen.bit_length() - seen if regrows else _WINDOW, _WINDOW))
-    unusual = [*assembly.is_unusual(state, rows).tolist(), True].index(True)
-    rows = rows.part(0, max(unusual, 1))
-    state = state if unusual else adapted(assembly, state, rows)
-    admitted = Rows(state.network_inputs(rows.x), rows.y) if unusual else state.admitted(rows)
+    if ordinary := [*assembly.is_unusual(state, rows).tolist(), True].index(True):
+        rows = rows.part(0, ordinary)
+        admitted = Rows(state.network_inputs(rows.x), rows.y)
+    else:  # An unusual row goes alone, since it may change the encoding.
+        rows = rows.part(0, 1)
+        state = adapted(assembly, state, rows)
+        admitted = state.admitted(rows)
 
     after, infos = absorb(assembly.filter(state), state.filter, *admitted, assembly.units(state))
     members, counters = len(assembly.members), state.counters if admitted.size else state.counters.judged([seen], [])
@@ -42,6 +43,11 @@ def learn(assembly: Assembly, before: ModelState | None, rows: Rows) -> Step:
     if regrows and counters.rows.bit_count() == 1:
         state = _with_regrown_prior(assembly, state)
     return state, infos, rows.size
+
+
+def _next_review(state: ModelState) -> int:
+    review_at = state.memory.schedule.review_at
+    return min(review_at, state.end_of_known_rows) if review_at < NEVER and state.end_of_known_rows else review_at
 
 
 def _with_regrown_prior(assembly: Assembly, state: ModelState) -> ModelState:

@@ -5,7 +5,7 @@ import numpy as np
 from pgf_lightning.model import revision, shift
 from pgf_lightning.model.adaptation import adapted
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.errors import measured
+from pgf_lightning.model.errors import from_stuck_source, measured
 from pgf_lightning.model.memory import LATEST_ROWS, NEVER, capacity
 from pgf_lightning.model.relearning import can_revise
 from pgf_lightning.model.state import ModelState
@@ -27,9 +27,8 @@ def review(assembly: Assembly, state: ModelState) -> ModelState:
         state = state._replace(encoding=state.encoding.with_stuck_targets(state.memory.rows, LATEST_ROWS))
     is_troubled = False
     if size and state.memory.rows.size >= shift.LEAST_ROWS:
-        state, is_troubled = _examined(
-            assembly, revision.by_routine(assembly, state, state.memory.rows.size > size - room)
-        )
+        state = _examined(assembly, revision.by_routine(assembly, state, state.memory.rows.size > size - room))
+        is_troubled = _is_troubled(assembly, state)
 
     is_early = seen < _SCALE_ROWS and state.memory.base is None
     if not is_early:
@@ -39,15 +38,18 @@ def review(assembly: Assembly, state: ModelState) -> ModelState:
     return state.with_schedule(reviewed_at=seen, review_at=seen + max(interval, 1) if size or is_early else NEVER)
 
 
-def _examined(assembly: Assembly, state: ModelState) -> tuple[ModelState, bool]:
-    """Also returns whether the next rows are likely to do harm, as sorted ones do without an anchor."""
+def _examined(assembly: Assembly, state: ModelState) -> ModelState:
     state, probe, errors = measured(assembly, state)
-    if can_revise(assembly, state) and revision.is_needed(state, probe, errors):
+    if can_revise(assembly, state) and revision.is_needed(state, probe, errors, _is_troubled(assembly, state)):
         state, probe, errors = measured(assembly, revision.on_need(assembly, state))
-    state = shift.followed(assembly, revision.with_true_noise(assembly, state, probe, errors), probe, errors)
+    return shift.followed(assembly, revision.with_true_noise(assembly, state, probe, errors), probe, errors)
+
+
+def _is_troubled(assembly: Assembly, state: ModelState) -> bool:
+    """Whether the next rows are likely to do harm, as sorted ones do without an anchor."""
     seen, memory = state.counters.rows, state.memory
     was_revised = seen - memory.schedule.revised_at < _LATELY * (seen - memory.first)
-    return state, was_revised and not state.filter.anchor and can_revise(assembly, state)
+    return was_revised and not state.filter.anchor and can_revise(assembly, state)
 
 
 def _rows_until_rescale(state: ModelState) -> int:
@@ -58,8 +60,6 @@ def _rows_until_rescale(state: ModelState) -> int:
 
 def _lots(assembly: Assembly, state: ModelState) -> np.ndarray:
     """Under drift the oldest rows leave first, and otherwise a stuck source's."""
-    memory, units = state.memory, assembly.units(state)
     if assembly.drifts:
-        return -memory.numbers
-    lots = memory.lots(assembly.settings.seed)
-    return lots if units.stuck is None else lots + ~units.is_fresh(memory.rows.y).flatten().cpu().numpy()
+        return -state.memory.numbers
+    return state.memory.lots(assembly.settings.seed) + from_stuck_source(assembly, state)

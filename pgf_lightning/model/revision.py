@@ -8,7 +8,7 @@ import torch
 from pgf_lightning.filter.update import follows_noise
 from pgf_lightning.model.adaptation import encoding_of, has_outgrown
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.errors import squared_errors
+from pgf_lightning.model.errors import from_stuck_source, squared_errors
 from pgf_lightning.model.information_replay import fitted_share, reweighted
 from pgf_lightning.model.relearning import (
     can_revise,
@@ -21,7 +21,7 @@ from pgf_lightning.model.relearning import (
 from pgf_lightning.model.replay import uses_information_form
 from pgf_lightning.model.state import ModelState
 
-_GROWTH = 2.0  # Of the rows between routine revisions.
+_GROWTH = 1.5  # Of the rows between routine revisions.
 _PAUSE = 1 / 8  # Of the memory's rows, between any two.
 _WORSE, _STANDARD_ERRORS, _NEGLIGIBLE = 0.2, 2.0, 1e-6  # When remembered rows count as fitted worse than they were.
 _HELD_OUT, _LEAD = 8, 1.1  # One row in so many is held out, and on those a revision must win by this factor.
@@ -55,13 +55,14 @@ def by_routine(assembly: Assembly, state: ModelState, is_last: bool) -> ModelSta
     return revised(assembly, state)
 
 
-def is_needed(state: ModelState, probe: np.ndarray, errors: np.ndarray) -> bool:
-    """The arguments come from `measured`."""
+def is_needed(state: ModelState, probe: np.ndarray, errors: np.ndarray, is_troubled: bool) -> bool:
+    """The arrays come from `measured`. Where rows have done harm lately, half the evidence will do."""
     memory = state.memory
     if not len(probe):
         return False
     rise, usual = errors[probe] - memory.errors[probe], memory.errors[probe].mean()
-    return bool(rise.mean() > max(_WORSE * usual, _STANDARD_ERRORS * rise.std() / len(probe) ** 0.5, _NEGLIGIBLE))
+    bound = max(_WORSE * usual, _STANDARD_ERRORS * rise.std() / len(probe) ** 0.5, _NEGLIGIBLE)
+    return bool(rise.mean() > (bound / 2 if is_troubled else bound))
 
 
 def on_need(assembly: Assembly, state: ModelState) -> ModelState:
@@ -94,12 +95,10 @@ def _better_one(assembly: Assembly, state: ModelState) -> ModelState:
 
 def with_true_noise(assembly: Assembly, state: ModelState, probe: np.ndarray, errors: np.ndarray) -> ModelState:
     """Where an anchor holds the noise, let the remembered rows correct it. The arguments come from `measured`."""
-    config, after, units, memory = assembly.filter(state), state.filter, assembly.units(state), state.memory
+    config, after, memory = assembly.filter(state), state.filter, state.memory
     if not config.learns_noise or follows_noise(config, after):
         return state
-    recorded = memory.errors
-    if units.stuck is not None:
-        recorded = np.where(units.is_fresh(memory.rows.y).flatten().cpu().numpy(), recorded, np.nan)
+    recorded = np.where(from_stuck_source(assembly, state), np.nan, memory.errors)
     if not np.nansum(recorded[probe]) > 0:
         return state
     # All rows give the level, and the probe says how that has moved since they were recorded.

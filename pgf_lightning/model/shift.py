@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pgf_lightning.model.adaptation import encoding_of
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.errors import constant_error, squared_errors
+from pgf_lightning.model.errors import constant_error, from_stuck_source, squared_errors
 from pgf_lightning.model.relearning import started_over
 from pgf_lightning.model.state import ModelState
 
@@ -30,9 +30,8 @@ _ONE_WAY = 0.8  # Steps up less steps down, over both.
 
 def followed(assembly: Assembly, state: ModelState, probe: np.ndarray, errors: np.ndarray) -> ModelState:
     """The model of the latest rows alone, if they prove a shift. The other arguments come from `measured`."""
-    start, units = state.memory.sampled, assembly.units(state)
-    if units.stuck is not None:  # Any model of them alone would predict a stuck source's rows perfectly.
-        errors = np.where(units.is_fresh(state.memory.rows.y).flatten().cpu().numpy(), errors, np.nan)
+    start = state.memory.sampled
+    errors = np.where(from_stuck_source(assembly, state), np.nan, errors)  # A model of them alone would be perfect.
     # A drifting filter has let go of the earlier rows, so what counts is how it fitted them then.
     earlier, latest = (state.memory.errors if assembly.drifts else errors)[probe[probe < start]], errors[start:]
     earlier = earlier[~np.isnan(earlier)]

@@ -46,6 +46,10 @@ class Fit(NamedTuple):
         return 0 < self.size <= self.absorbed
 
     @property
+    def has_replayed(self) -> bool:
+        return 0 < self.size < self.absorbed and not self.skips_replay
+
+    @property
     def epoch_and_position(self) -> tuple[int, int]:
         return divmod(self.absorbed, self.size) if self.size else (0, self.absorbed)
 
@@ -99,13 +103,7 @@ class ModelState(NamedTuple):
             others = (other for other in past if other.rows_id != fit.rows_id)
             past = (*others, PastFit(fit.rows_id, fit.order_id, fit.absorbed))[-_KEPT_FITS:]
         state = self._replace(fit=None, past_fits=past)
-        if (
-            fit
-            and fit.absorbed > fit.size > 0
-            and not fit.skips_replay
-            and self.memory.base
-            and fit.first_row < self.memory.first
-        ):
+        if fit and fit.has_replayed and self.memory.base and fit.first_row < self.memory.first:
             return state.with_empty_memory()  # Replay has gone past the memory's base.
         return state
 
