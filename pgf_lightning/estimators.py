@@ -36,6 +36,7 @@ _MOST_PASSES = 10
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Estimator(BaseEstimator, Settings):
     subspace: Literal["auto", SubspaceName] = "outputs"
+    additive: bool = True
     seed: Any = None
     max_epochs: int | str = "auto"
     shuffle: bool = True

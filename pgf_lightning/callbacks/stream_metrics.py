@@ -32,7 +32,7 @@ class StreamMetrics(IntervalCallback):
         for info in outputs["updates"]:
             if not info.forecast:
                 continue
-            if self._rows and info.forecast[0].shape[2:] != self._rows[0].forecast[0].shape[2:]:  # A new class.
+            if self._rows and not _are_alike(info, self._rows[0]):
                 self._score(trainer)
             start = 0
             while start < info.size:
@@ -78,3 +78,9 @@ class StreamMetrics(IntervalCallback):
         report(trainer, scalars)
         shown = ("stream/rmse", "stream/accuracy", "stream/nll")
         trainer.progress_bar_metrics.update({name: scalars[name] for name in shown if name in scalars})
+
+
+def _are_alike(info: StepInfo, other: StepInfo) -> bool:
+    """Whether the two have the same classes and the same warp."""
+    warps = [each.units.response and torch.stack(each.units.response.warp).tolist() for each in (info, other)]
+    return info.forecast[0].shape[2:] == other.forecast[0].shape[2:] and warps[0] == warps[1]

@@ -97,7 +97,7 @@ def _features_of_1(columns: list[dict[str, Any]]) -> dict[str, Any]:
     named = [
         dict(zip(("column", "role", "key", "fill"), item, strict=True)) for item in (*items, (0, "surprise", 0.0, 0.0))
     ]
-    return {"kinds": [column["kind"] for column in columns], "items": named}
+    return {"kinds": [column["kind"] for column in columns], "items": named, "all_levels": None}
 
 
 def _gate_of_1(

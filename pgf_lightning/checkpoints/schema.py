@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
+from pgf_lightning.distributions.warped import ResidualShape, Warp
 from pgf_lightning.filter import FilterState
 from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.covariances import Covariance, Dense, Diagonal, Information, LowRank, Prior
@@ -19,10 +20,12 @@ from pgf_lightning.filter.drift_tuning import DriftTuning
 from pgf_lightning.filter.noise import NoiseBelief
 from pgf_lightning.filter.state import Anchor, OpenBlock
 from pgf_lightning.filter.structure import Structure
+from pgf_lightning.likelihoods.response import NoiseProfile, Response
 from pgf_lightning.model.architecture import Architecture
 from pgf_lightning.model.encoding import Encoding
 from pgf_lightning.model.features import Feature, Features
 from pgf_lightning.model.gate import Bounds, Gate
+from pgf_lightning.model.layout import Evening, Layout, Ramps
 from pgf_lightning.model.memory import Memory, Schedule
 from pgf_lightning.model.scaling import Scale
 from pgf_lightning.model.state import Counters, Fit, ModelState, PastFit
@@ -55,6 +58,12 @@ _LOW_RANK = {"diagonal": "ceiling", "factor": "factor"}
 _TUNING = _unchanged("log_process_noise information trace")
 _SCALE = _unchanged("center std")
 _BOUNDS = _unchanged("center reach limit")
+_LAYOUT = _unchanged("effects groups kinds variances")
+_EVENING = _unchanged("features knots scores center")
+_RAMPS = _unchanged("features low width center")
+_WARP = _unchanged("power shift low high floor")
+_PROFILE = _unchanged("inputs level coefficients")
+_SHAPE = _unchanged("quantiles gain")
 _ANCHOR = _unchanged("point precision")
 _ROWS = _unchanged("x y")
 _COUNTERS = _unchanged("rows capped gated outliers")
@@ -130,9 +139,8 @@ def load_encoding(stored: Mapping[str, Tensor]) -> Encoding:
     features = _load_features(from_json(stored["features"])) if "features" in stored else None
     inputs, targets = (Scale(**load(stored, _SCALE, prefix)) for prefix in ("inputs.", "targets."))
     bounds = [Bounds(**load(stored, _BOUNDS, prefix)) for prefix in ("gate.inputs.", "gate.targets.")]
-    return Encoding(
-        features, inputs, targets, Gate(bounds[0], bounds[1], stored.get("gate.stuck")), int(stored["scale_rows"])
-    )
+    gate, rows = Gate(bounds[0], bounds[1], stored.get("gate.stuck")), int(stored["scale_rows"])
+    return Encoding(features, inputs, targets, gate, rows, _load_layout(stored), _load_response(stored))
 
 
 def dump_tables(tables: KnownTables) -> dict[str, Any]:
@@ -205,15 +213,55 @@ def _dump_encoding(encoding: Encoding) -> dict[str, Any]:
         **dump(encoding.gate.targets, _BOUNDS, "gate.targets."),
         "gate.stuck": encoding.gate.stuck,
         "scale_rows": encoding.rows,
+        **(_dump_layout(encoding.layout) if encoding.layout else {}),
+        **(_dump_response(encoding.response) if encoding.response else {}),
     }
 
 
+def _dump_layout(layout: Layout) -> dict[str, Any]:
+    parts = dump(layout.evening, _EVENING, "layout.evening.") | dump(layout.ramps, _RAMPS, "layout.ramps.")
+    return parts | dump(layout, _LAYOUT, "layout.") | {"layout.seen": layout.seen}
+
+
+def _load_layout(stored: Mapping[str, Tensor]) -> Layout | None:
+    if "layout.seen" not in stored:
+        return None
+    return Layout(
+        evening=Evening(**load(stored, _EVENING, "layout.evening.")),
+        ramps=Ramps(**load(stored, _RAMPS, "layout.ramps.")),
+        seen=tuple(stored["layout.seen"].tolist()),
+        **load(stored, _LAYOUT, "layout."),
+    )
+
+
+def _dump_response(response: Response) -> dict[str, Any]:
+    return {
+        **dump(response.warp, _WARP, "response.warp."),
+        **dump(response.profile, _PROFILE, "response.profile."),
+        **dump(response.shape, _SHAPE, "response.shape."),
+        **dump(response, _SCALE, "response."),
+    }
+
+
+def _load_response(stored: Mapping[str, Tensor]) -> Response | None:
+    if "response.center" not in stored:
+        return None
+    return Response(
+        warp=Warp(**load(stored, _WARP, "response.warp.")),
+        profile=NoiseProfile(**load(stored, _PROFILE, "response.profile.")),
+        shape=ResidualShape(**load(stored, _SHAPE, "response.shape.")),
+        **load(stored, _SCALE, "response."),
+    )
+
+
 def _dump_features(features: Features) -> dict[str, Any]:
-    return {"kinds": list(features.kinds), "items": [dump(feature, _FEATURE) for feature in features.items]}
+    items = [dump(feature, _FEATURE) for feature in features.items]
+    return {"kinds": list(features.kinds), "items": items, "all_levels": features.all_levels}
 
 
 def _load_features(stored: Mapping[str, Any]) -> Features:
-    return Features(tuple(stored["kinds"]), tuple(Feature(**load(item, _FEATURE)) for item in stored["items"]))
+    items = tuple(Feature(**load(item, _FEATURE)) for item in stored["items"])
+    return Features(tuple(stored["kinds"]), items, stored["all_levels"])
 
 
 def _dump_memory(memory: Memory) -> dict[str, Any]:

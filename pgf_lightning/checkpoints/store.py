@@ -93,9 +93,7 @@ def _restore(learner: Learner, stored: Mapping[str, Tensor]) -> None:
     encoding = schema.load_encoding(stored)
     if encoding.features:
         learner.declare(encoding.features.kinds)
-    config = learner.assembly.filter_for(
-        architecture, encoding.inputs, int(stored["num_outputs"]), len(encoding.targets.center)
-    )
+    config = learner.assembly.filter_for(architecture, encoding, int(stored["num_outputs"]))
     if (size := stored["prior.mean"].shape[1]) != (own := config.subspace.network.num_weights):
         raise ValueError(f"the stored belief covers {size:,} weights, but this model learns {own:,}")
     learner.state = schema.load_state(stored, architecture, config.structure)

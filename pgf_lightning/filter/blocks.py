@@ -10,31 +10,35 @@ from torch import Tensor
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.config import Filter
+from pgf_lightning.filter.covariances import Information
 from pgf_lightning.filter.drift import Drift
 from pgf_lightning.filter.drift_tuning import DriftTuning
 from pgf_lightning.filter.innovation import Innovation
 from pgf_lightning.filter.noise import NoiseBelief
+from pgf_lightning.filter.sites import added
 from pgf_lightning.filter.state import FilterState, OpenBlock, StepInfo
 from pgf_lightning.filter.update import Replay, Setup, follows_noise, update
 from pgf_lightning.likelihoods import LocationLikelihood, Units
 
 _REPLAY_PROCESS_NOISE = 0.15  # Of the noise's usual amount. It then remembers about a quarter of a pass.
+_FIRST_ADDED_ROWS, _MOST_ADDED_ROWS = 8, 512
 
 
 def absorb(
-    config: Filter, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None = None
+    config: Filter, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None = None, closes: bool = False
 ) -> tuple[FilterState, list[StepInfo]]:
-    """Absorb checked rows: the network's inputs x (n, ...), and targets y (n, T) in the data's units."""
+    """Absorb checked rows: the network's inputs x (n, ...), and targets y (n, T) in the data's units.
+
+    With `closes`, the last row ends its block, which saves absorbing that twice.
+    """
     infos, done, count = [], 0, y.shape[0]
     while done < count:
         start = state.block_start
         held = state.updates - start.updates
-        room = max(
-            (config.block_rows if start.anchor else config.block_length(start.updates - start.replayed)) - held, 1
-        )
+        room = max(_block_length(config, start, units) - held, 1)
         rows = Rows(x, y) if count <= room and not done else Rows(x[done : done + room], y[done : done + room])
         whole = Rows.join([state.block.rows, rows]) if state.block else rows
-        if count - done < room:
+        if count - done < room and not closes:
             state, new = update(_setup(config, start, units, replay), state, *rows)
             state = FilterState(*state[:-1], OpenBlock(start, whole if held else Rows.join([rows])))
         else:
@@ -83,6 +87,19 @@ def process_noise(config: Filter, state: FilterState) -> Tensor | float:
     return (state.tuning or DriftTuning.of(state.prior.mean)).log_process_noise.exp()
 
 
+def _adds_rows(config: Filter, state: FilterState, units: Units) -> bool:
+    """Whether complete blocks take a Newton step, as an additive model's do until replay has anchored it."""
+    is_ready = isinstance(state.belief.held, Information) and not state.anchor and not config.drifts
+    return is_ready and (config.takes_newton_steps or units.response is not None)
+
+
+def _block_length(config: Filter, start: FilterState, units: Units) -> int:
+    seen = start.updates - start.replayed
+    if _adds_rows(config, start, units):
+        return min(max(seen // 2, _FIRST_ADDED_ROWS), _MOST_ADDED_ROWS)
+    return config.block_rows if start.anchor else config.block_length(seen)
+
+
 def _setup(config: Filter, start: FilterState, units: Units, replay: Replay | None, complete: bool = False) -> Setup:
     drifts = config.process_noise and not replay
     drift = Drift.of(start.belief.mean, start.prior, process_noise(config, start)) if drifts else None
@@ -93,6 +110,8 @@ def _setup(config: Filter, start: FilterState, units: Units, replay: Replay | No
 def _complete(
     config: Filter, start: FilterState, rows: Rows, units: Units, replay: Replay | None
 ) -> tuple[FilterState, list[StepInfo]]:
+    if _adds_rows(config, start, units):
+        return added(config, start, rows, units), [StepInfo((), rows.y, units, start.noise)]
     setup = _setup(config, start, units, replay, complete=True)
     if setup.tunes and not start.tuning:
         start = start._replace(tuning=DriftTuning.of(start.prior.mean))
@@ -112,7 +131,7 @@ def _learnt_noise(config: Filter, state: FilterState, infos: list[StepInfo], rep
     if not follows_noise(config, state):
         return state.noise
     noise, units = state.noise, infos[0].units
-    parts = [Innovation.of(info.forecast, info.y, units) for info in infos]
+    parts = [Innovation.of(info.forecast, info.y, info.units) for info in infos]
     if replay:
         parts = [part.left_out(noise.median[:, None]) for part in parts]
     counts = None if units.stuck is None else units.is_fresh(torch.cat([info.y for info in infos]))

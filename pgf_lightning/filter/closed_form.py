@@ -24,14 +24,14 @@ def in_closed_form(
     """
     center, covariance, cross_covariance, apply = projection
     (rows, outputs), (members, size, _) = y.shape, center.shape
-    noise = (state.noise.median * units.target_variance).unsqueeze(1)
+    noise = units.noise_of(state.noise.median)
     if min(terms.powers) < 1:
         noise = noise / noise.new_tensor(terms.powers).view(-1, 1, 1)
     targets = units.standardize(y)
     if size == 1:  # A row with one target needs no reshaping.
         total, errors = covariance + noise, targets - center
     else:
-        total, errors = covariance + noise.repeat(1, rows, 1).flatten(1).diag_embed(), targets.view(-1, 1) - center
+        total, errors = covariance + noise.expand(-1, rows, -1).flatten(1).diag_embed(), targets.view(-1, 1) - center
     total.add_(covariance, alpha=0)  # An infinite variance must become NaN, or its row would look calm.
     root, gain, innovations = whiten(total, cross_covariance, errors, singular=terms.checked)
 
@@ -52,7 +52,7 @@ def in_closed_form(
 
     # The trace moves as a mean would whose targets were the parts of the innovations that are left afterwards.
     deviations = diagonal(root)[..., None]
-    left = noise.repeat(1, count, 1).view(members, size, 1) / deviations.square()
+    left = noise.expand(-1, rows, -1)[:, :count].reshape(members, size, 1) / deviations.square()
     errors = deviations * left * innovations - apply(state.tuning.trace[..., None])[:, :size]
     lag = left * innovations - torch.linalg.solve_triangular(root, errors, upper=False)
     return Conditioning(gain, innovations, None, count, forecast, (), Sensitivity(lag, 1 - left))

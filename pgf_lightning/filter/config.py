@@ -17,6 +17,8 @@ from pgf_lightning.filter.sampling.sample_set import SampleSet
 from pgf_lightning.filter.structure import CovarianceForm, Structure
 from pgf_lightning.filter.subspaces import OutputSpace, Subspace, WeightSpace
 from pgf_lightning.likelihoods import Gaussian, Likelihood, LocationLikelihood
+from pgf_lightning.likelihoods.discrete import ClassLikelihood
+from pgf_lightning.networks import AdditiveMLP
 
 MAX_SAMPLED_DIMENSION = 2_000
 MAX_SAMPLES = 100_000
@@ -83,6 +85,11 @@ class Filter:
     def has_closed_form(self) -> bool:
         """Gaussian noise on linearised outputs needs no samples."""
         return self.is_linearised and type(self.likelihood) is Gaussian
+
+    @cached_property
+    def takes_newton_steps(self) -> bool:
+        """Whether labels' sites need no samples. Under a learnt prior, those of a progression let it grow unchecked."""
+        return isinstance(self.subspace.network, AdditiveMLP) and isinstance(self.likelihood, ClassLikelihood)
 
     @cached_property
     def is_linearised(self) -> bool:

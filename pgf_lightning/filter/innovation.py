@@ -10,15 +10,19 @@ SURPRISING_SDS = 5.0
 
 
 class Innovation(NamedTuple):
-    """In units of the targets' standard deviations. Each is (M, n, T), and noise variances are (M, 1, T)."""
+    """In units of the targets' standard deviations, as if all rows had the same noise.
+
+    Each is (M, n, T), and noise variances are (M, 1, T).
+    """
 
     residuals: Tensor  # Targets minus forecasts.
     variances: Tensor  # Of the forecasts, without noise.
 
     @classmethod
     def of(cls, forecast: Summary, y: Tensor, units: Units) -> "Innovation":
-        residuals = (units.standardize(y) - forecast[0]).div_(units.target_std)
-        return cls(residuals, (forecast[1] / units.target_variance).clamp_(min=0))
+        variance = units.target_variance if units.relative_noise is None else units.relative_noise
+        residuals = (units.standardize(y) - forecast[0]).div_(variance.sqrt())
+        return cls(residuals, (forecast[1] / variance).clamp_(min=0))
 
     def surprise(self, noise: Tensor) -> Tensor:
         """By how many of its standard deviations each forecast missed."""

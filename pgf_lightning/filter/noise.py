@@ -70,6 +70,10 @@ class NoiseBelief(NamedTuple):
         variance = (2 * self.mean.shape[1] / freedom).clamp(max=1).expand_as(self.mean).contiguous()
         return NoiseBelief((self.mean + factor.clamp(min=0).log()).clamp_(min=_FLOOR), variance)
 
+    def at_level(self, level: Tensor, rows: int) -> "NoiseBelief":
+        """At variances (M, T) that were estimated from so many rows."""
+        return NoiseBelief(level.log().clamp_(min=_FLOOR), torch.full_like(self.variance, 2 / rows))
+
     def revive(self, residuals: Tensor, where: Tensor) -> "NoiseBelief":
         """Repeated or noise-free rows drive the noise so low that the next real one would tear the belief apart."""
         level = 2 * (residuals.abs() / _MOST_SDS).log()

@@ -8,7 +8,6 @@ from torch import Tensor
 from pgf_lightning._utils.chunking import in_chunks
 from pgf_lightning._utils.precision import full_precision
 from pgf_lightning.distributions import Prediction
-from pgf_lightning.distributions.ensemble import mix_members
 from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.state import FilterState
 from pgf_lightning.likelihoods import Units
@@ -31,19 +30,20 @@ class Predictor:
         return x.to(self.device)
 
     def predict(self, x: Tensor) -> Prediction:
-        return mix_members(self.predict_members(x), self.members)
+        return self.units.pooled(self.predict_members(x), self.members)
 
     @torch.no_grad()
     def predict_members(self, x: Tensor) -> Prediction:
-        """The first member's rows, then the second's."""
+        """The first member's rows, then the second's. Under a warp, they are on its scale."""
 
         def summarize(rows: Tensor) -> list[Tensor]:
             parts = self.likelihood.summarize(self._outputs(rows))
-            return [part.view(self.members, rows.shape[0], *part.shape[1:]) for part in parts]
+            relative = self.units.at(rows).relative_noise
+            noise = self.noise.expand(-1, len(rows), -1) if relative is None else self.noise * relative
+            return [noise, *(part.view(self.members, rows.shape[0], *part.shape[1:]) for part in parts)]
 
-        summary = tuple(part.flatten(0, 1) for part in self.in_chunks(summarize, x))
-        noise = self.noise.expand(-1, len(x), -1).flatten(0, 1)
-        return self.likelihood.predictive(summary, self.units._replace(noise=noise))
+        noise, *summary = (part.flatten(0, 1) for part in self.in_chunks(summarize, x))
+        return self.likelihood.predictive(tuple(summary), self.units._replace(noise=noise))
 
     def in_chunks(self, function: Callable[[Tensor], list[Tensor]], x: Tensor, extra_values: int = 0) -> list[Tensor]:
         size = max(_CHUNK_VALUES // (self.members * (self.subspace.values_per_prediction + extra_values)), 16)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.distributions.outputs import GaussianOutputs
+from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.config import Filter
 from pgf_lightning.filter.covariances import Information
 from pgf_lightning.filter.innovation import Innovation
@@ -18,6 +19,8 @@ from pgf_lightning.filter.progression import Draws, Progress, progress
 from pgf_lightning.filter.projection import whiten
 from pgf_lightning.filter.state import FilterState
 from pgf_lightning.likelihoods import Units
+from pgf_lightning.likelihoods.discrete import ClassLikelihood
+from pgf_lightning.linalg import plus_symmetric
 
 _CHUNK_VALUES = 2**22
 
@@ -34,16 +37,22 @@ class Sites(NamedTuple):
 
 def chunk_rows(config: Filter, members: int) -> int:
     """How many rows to pass to `sites` at once."""
-    width = max(config.subspace.network.num_weights, 0 if config.has_closed_form else config.samples.size)
+    is_sampled = not (config.has_closed_form or config.takes_newton_steps)
+    width = max(config.subspace.network.num_weights, config.samples.size if is_sampled else 0)
     return max(_CHUNK_VALUES // (members * config.subspace.dimension * width), 1)
 
 
 def sites(config: Filter, state: FilterState, rows: Rows, units: Units, for_noise: bool) -> Sites:
-    """Of rows that the belief has seen before."""
+    """For a belief in information form."""
     (mean, held, *_), likelihood, members = state.belief, config.likelihood, len(state.noise.mean)
     assert isinstance(held, Information)
     outputs, jacobian = config.subspace.network.linearize(mean, rows.x)
-    outputs, units = outputs.view(members * rows.size, -1), units.with_noise(state.noise.median)
+    outputs, units = outputs.view(members * rows.size, -1), units.at(rows.x).with_noise(state.noise.median)
+    if config.takes_newton_steps:
+        assert isinstance(likelihood, ClassLikelihood)
+        slopes, roots = likelihood.newton_terms(outputs.view(members, rows.size, -1), rows.y)
+        gradient, by_row = slopes.view(members, 1, -1).bmm(jacobian)[:, 0], jacobian.unflatten(1, (rows.size, -1))
+        return Sites((by_row.mul_(roots) if roots.shape[2] == 1 else roots @ by_row).flatten(1, 2), gradient, None)
     innovation = None
     if for_noise or not config.has_closed_form:
         whitened = held.whiten(jacobian).reshape(*outputs.shape, -1)
@@ -58,6 +67,17 @@ def sites(config: Filter, state: FilterState, rows: Rows, units: Units, for_nois
     root = jacobian.mul_(weights.view(members, -1, 1))
     errors = errors.view(members, 1, -1)
     return Sites(root, errors.bmm(root)[:, 0], innovation, misfit=errors.square().sum(2))
+
+
+def added(config: Filter, state: FilterState, rows: Rows, units: Units) -> FilterState:
+    """After one Newton step on new rows. It gives no forecasts, and leaves the noise alone."""
+    mean, precision = state.belief.mean, Information.of(state.belief.held).precision
+    gradient, size = torch.zeros_like(mean), chunk_rows(config, len(mean))
+    for start in range(0, rows.size, size):
+        each = sites(config, state, rows.part(start, start + size), units, for_noise=False)
+        precision, gradient = plus_symmetric(precision, each.root, each.root), gradient + each.gradient
+    held = Information(precision)
+    return state._replace(belief=Belief(mean + held.solve(gradient), held), updates=state.updates + rows.size)
 
 
 def _by_progression(

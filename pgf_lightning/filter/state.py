@@ -8,7 +8,6 @@ from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.distributions import Prediction
-from pgf_lightning.distributions.ensemble import mix_members
 from pgf_lightning.distributions.outputs import GaussianOutputs
 from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.covariances import Prior
@@ -99,11 +98,11 @@ class StepInfo(NamedTuple):
         members = len(self.noise.mean)
         forecast = _like(self.forecast, [values[:, start:stop] for values in self.forecast])
         progress = self.progress[members * start : members * stop]
-        return self._replace(forecast=forecast, y=self.y[start:stop], progress=progress)
+        return StepInfo(forecast, self.y[start:stop], self.units.part(start, stop), self.noise, progress)
 
 
 def forecasts(likelihood: Likelihood, infos: Sequence[StepInfo]) -> Prediction:
-    """What was predicted for each of these rows, each under the units and the noise of its time."""
+    """What was predicted for each of these rows, each under the scale and the noise of its time, and one warp."""
     members = len(infos[0].noise.mean)
 
     def by_row(values: Sequence[Tensor]) -> Tensor:
@@ -116,9 +115,8 @@ def forecasts(likelihood: Likelihood, infos: Sequence[StepInfo]) -> Prediction:
         summary = likelihood.summarize(summary)
     each = [info.units.with_noise(info.noise.expected) for info in infos]
     offset, scale, noise = (by_row([getattr(units, name) for units in each]) for name in ("offset", "scale", "noise"))
-    return mix_members(
-        likelihood.predictive(summary, each[-1]._replace(offset=offset, scale=scale, noise=noise)), members
-    )
+    units = each[-1]._replace(offset=offset, scale=scale, noise=noise)
+    return units.pooled(likelihood.predictive(summary, units), members)
 
 
 def join_forecasts(parts: Sequence[Summary], axis: int = 1) -> Summary:

@@ -65,7 +65,7 @@ def _absorb(
     setup: Setup, state: FilterState, projection: Projection, x: Tensor, y: Tensor, terms: Terms
 ) -> tuple[FilterState, StepInfo] | None:
     """As many rows as are calm, if any."""
-    config, units, drift, tuning = setup.config, setup.units, setup.drift, state.tuning
+    config, units, drift, tuning = setup.config, setup.units.at(x), setup.drift, state.tuning
     condition = in_closed_form if config.has_closed_form else by_progression
     result = condition(config, state, projection, x, y, units, terms)
     if result is None:
@@ -75,7 +75,7 @@ def _absorb(
     belief = drift.predict(belief, size) if drift else belief
     tuning = tuning.observe(gain, shift, change, sensitivity, size) if tuning and sensitivity else tuning
     after = FilterState(belief, state.prior, state.noise, state.updates + size, state.replayed, tuning, state.anchor)
-    return after, StepInfo(forecast, y if size == y.shape[0] else y[:size], units, state.noise, steps)
+    return after, StepInfo(forecast, y if size == y.shape[0] else y[:size], units.part(0, size), state.noise, steps)
 
 
 def _absorb_surprise(
@@ -86,7 +86,7 @@ def _absorb_surprise(
     if not (projection.center.sum() + projection.covariance.sum()).isfinite():
         raise ValueError("the network's output is NaN or infinite")
     if terms.watches and isinstance(config.likelihood, LocationLikelihood):
-        innovation = Innovation.of(first_forecast(config, state, projection, x), y, setup.units)
+        innovation = Innovation.of(first_forecast(config, state, projection, x), y, setup.units.at(x))
         surprising = innovation.surprise(noise.median[:, None])[:, 0] > SURPRISING_SDS
         noise = noise.revive(innovation.residuals[:, 0], surprising)
         raised = noise.update(*innovation, config.likelihood.log_evidence).median

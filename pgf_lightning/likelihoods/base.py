@@ -7,8 +7,11 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from pgf_lightning.distributions import Prediction
+from pgf_lightning.distributions.ensemble import mix_members
 from pgf_lightning.distributions.mixture import MixturePrediction
 from pgf_lightning.distributions.outputs import Outputs
+from pgf_lightning.distributions.warped import WarpedPrediction
+from pgf_lightning.likelihoods.response import Response
 
 SAME_READING = 1e-3  # Values closer than this many standard deviations are one and the same.
 
@@ -17,7 +20,10 @@ Summary = tuple[Tensor, ...]
 
 
 class Units(NamedTuple):
-    """How the network's units relate to the data's: y = offset + scale · output. Tensors are (..., T)."""
+    """How the network's units relate to the data's: y = offset + scale · output. Tensors are (..., T).
+
+    Under a `response`, that y is the warped target.
+    """
 
     offset: Tensor
     scale: Tensor
@@ -25,23 +31,41 @@ class Units(NamedTuple):
     target_variance: Tensor
     noise: Tensor  # The noise variance in the network's units.
     stuck: Tensor | None = None  # (k, T): targets that a stuck source keeps sending.
+    response: Response | None = None
+    relative_noise: Tensor | None = None  # (n, T): of the rows that these units are `at`.
 
     @classmethod
     def of(cls, offset: Tensor, scale: Tensor, target_std: Tensor) -> "Units":
         return cls(offset, scale, target_std, target_std.square(), torch.ones_like(scale))
 
     def standardize(self, y: Tensor) -> Tensor:
-        return (y - self.offset).div_(self.scale)
+        return ((self.response.warp(y) if self.response else y) - self.offset).div_(self.scale)
+
+    def at(self, x: Tensor) -> "Units":
+        """For rows with these inputs to the network."""
+        return self._replace(relative_noise=self.response.profile(x)) if self.response else self
+
+    def part(self, start: int, stop: int) -> "Units":
+        return self if self.relative_noise is None else self._replace(relative_noise=self.relative_noise[start:stop])
 
     def is_fresh(self, y: Tensor) -> Tensor:
         """Which of the targets y (n, T) say something about the noise, as (1, n, 1)."""
         assert self.stuck is not None
-        same = (y[:, None] - self.stuck).abs() <= SAME_READING * self.scale * self.target_std
+        same = (self.standardize(y)[:, None] - self.standardize(self.stuck)).abs() <= SAME_READING * self.target_std
         return ~same.all(2).any(1).view(1, -1, 1)
 
     def with_noise(self, shares: Tensor) -> "Units":
-        """Take each member's variances (M, T), as shares of the targets' variance. The noise becomes (M, 1, T)."""
-        return Units(*self[:4], (shares * self.target_variance).unsqueeze(1), self.stuck) if shares.shape[1] else self
+        """Take each member's variances (M, T), as shares of the targets' variance. The noise becomes (M, 1 or n, T)."""
+        return Units(*self[:4], self.noise_of(shares), *self[5:]) if shares.shape[1] else self
+
+    def noise_of(self, shares: Tensor) -> Tensor:
+        noise = (shares * self.target_variance).unsqueeze(1)
+        return noise if self.relative_noise is None else noise * self.relative_noise
+
+    def pooled(self, parts: Prediction, members: int) -> Prediction:
+        """The members' predictions as one, in the data's units."""
+        mixed = mix_members(parts, members)
+        return WarpedPrediction(mixed, self.response.warp, self.response.shape) if self.response else mixed
 
 
 class Likelihood:

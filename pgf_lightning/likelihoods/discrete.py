@@ -12,19 +12,32 @@ from pgf_lightning.distributions.outputs import Outputs, SampledOutputs
 from pgf_lightning.likelihoods.base import Likelihood, Summary, Units
 
 _MAX_LOG_RATE = 50.0  # Keeps far extrapolations finite.
+_LONGEST_STEP = 6.0  # In a logit. A label that was thought impossible has no curvature, and would call for any.
+
+
+class ClassLikelihood(Likelihood):
+    """Its log is concave in the logits, so Newton's method suits it."""
+
+    classifies = True
+
+    def newton_terms(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """At outputs (M, n, K): the gradient of log p, and a root (M, n, K, K) of its curvature rootᵀ root."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Bernoulli(Likelihood):
+class Bernoulli(ClassLikelihood):
     """Labels 0 and 1, from one logit for each target."""
-
-    classifies = True
 
     def check(self, y: Tensor, num_outputs: int | None) -> None:
         refuse_values(y, (y != 0) & (y != 1), "y", "a Bernoulli likelihood needs labels 0 and 1")
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
         return functional.logsigmoid(outputs * (2 * y.unsqueeze(1) - 1)).sum(2)
+
+    def newton_terms(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        chances = outputs.sigmoid()
+        return y - chances, (chances * (1 - chances)).maximum((y - chances).abs() / _LONGEST_STEP).sqrt().diag_embed()
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
         return outputs.sigmoid()
@@ -38,7 +51,7 @@ class Bernoulli(Likelihood):
 
 
 @dataclass(frozen=True)
-class Categorical(Likelihood):
+class Categorical(ClassLikelihood):
     """Labels 0, 1, 2, …, from one logit for each class.
 
     Args:
@@ -46,7 +59,6 @@ class Categorical(Likelihood):
     """
 
     num_classes: int | None = None
-    classifies = True
 
     def __post_init__(self) -> None:
         if self.num_classes is not None and self.num_classes < 2:
@@ -68,6 +80,11 @@ class Categorical(Likelihood):
 
     def log_prob(self, outputs: Tensor, y: Tensor, units: Units) -> Tensor:
         return outputs.log_softmax(2).take_along_dim(y.unsqueeze(1).long(), 2)[..., 0]
+
+    def newton_terms(self, outputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        chances, classes = outputs.softmax(2), torch.eye(outputs.shape[2]).to(outputs)
+        slopes = classes[y[:, 0].long()] - chances
+        return slopes, chances.maximum(slopes / _LONGEST_STEP).sqrt().unsqueeze(3) * (classes - chances.unsqueeze(2))
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
         return outputs.softmax(-1)

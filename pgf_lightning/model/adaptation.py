@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
+from pgf_lightning.likelihoods.response import Response
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.encoding import Encoding
 from pgf_lightning.model.features import Features
 from pgf_lightning.model.growth import grown
-from pgf_lightning.model.relearning import absorbed, at_prior, completed, recounted, started_over
+from pgf_lightning.model.relearning import absorbed, at_prior, completed, recounted, started_over, with_layout
 from pgf_lightning.model.scaling import Scale
 from pgf_lightning.model.state import ModelState
 
@@ -24,7 +25,8 @@ _GROWS_IN_PLACE = 32  # Rows, below which starting over costs no more than growi
 def begun(assembly: Assembly, rows: Rows, classes: int = 0) -> ModelState:
     """A model that is ready for these rows, and has absorbed none."""
     wanted = assembly.outputs_for(rows.y, 0, classes)
-    state = at_prior(assembly, None, _with_stuck(assembly, Encoding.of(rows, assembly.rules(None)), rows), wanted)
+    encoding = _with_stuck(assembly, Encoding.of(rows, assembly.rules(None, wanted)), rows)
+    state = at_prior(assembly, None, with_layout(assembly, encoding, wanted, rows), wanted)
     if not assembly.likelihood_of(state).accepts(state.num_outputs, rows.y) and not assembly.grows:
         raise ValueError(
             f"the network has {state.num_outputs} outputs, but these targets and this likelihood need {wanted}"
@@ -43,7 +45,7 @@ def adapted(assembly: Assembly, state: ModelState, upcoming: Rows | None = None,
         # A single row with a new feature gets by with growing, until the next review.
         starts_anew = upcoming is None or upcoming.size > 1 or known.size <= _GROWS_IN_PLACE
         if _is_outdated(assembly, state, fresh, outputs, starts_anew):
-            return started_over(assembly, state, fresh, outputs)
+            return started_over(assembly, state, fresh, outputs, known)
         state = state._replace(encoding=old._replace(gate=fresh.gate))
     return _extended(assembly, state, known, outputs)
 
@@ -51,7 +53,8 @@ def adapted(assembly: Assembly, state: ModelState, upcoming: Rows | None = None,
 def encoding_of(assembly: Assembly, state: ModelState, rows: Rows) -> Encoding:
     """From these rows alone. A user's network keeps the features that it was made for."""
     features = None if assembly.grows else state.encoding.features
-    return _with_stuck(assembly, Encoding.of(rows, assembly.rules(state), features), rows)
+    rules = assembly.rules(state, assembly.outputs_for(rows.y, state.num_outputs, 0))
+    return _with_stuck(assembly, Encoding.of(rows, rules, features), rows)
 
 
 def has_outgrown(assembly: Assembly, old: Encoding, fresh: Encoding) -> bool:
@@ -72,25 +75,37 @@ def _is_outdated(assembly: Assembly, state: ModelState, fresh: Encoding, outputs
 
 
 def _extended(assembly: Assembly, state: ModelState, known: Rows, outputs: int) -> ModelState:
-    old, memory, rules = state.encoding, state.memory, assembly.rules(state)
+    old, memory, rules = state.encoding, state.memory, assembly.rules(state, outputs)
     gate, features = rules.gate(old.gate, known, old.rows), old.features
-    if features and assembly.grows and len(x := known.without(gate.excludes(known)).x):
-        features = features.extended(Features.of(features.kinds, x), x)
+    admitted = known.without(gate.excludes(known))
+    if features and assembly.grows and admitted.size:
+        features = features.extended(Features.of(features.kinds, *admitted, features.all_levels), admitted.x)
     fresh, width = Encoding.of(known, rules, features, gate), len(old.inputs.std)
-    if assembly.scales_targets and assembly.settings.memory and _has_wider_targets(old, fresh, memory.base is None):
+    response, is_unbent = _without_false_floor(old.response, admitted.y)
+    is_wider = _has_wider_targets(old, fresh, memory.base is None) or (is_unbent and memory.base is None)
+    if assembly.scales_targets and assembly.settings.memory and is_wider:
         if assembly.drifts or memory.is_whole(state.counters.rows):
-            return started_over(assembly, state, fresh, outputs)
+            return started_over(assembly, state, fresh, outputs, known)
         sample = state._replace(memory=memory.take(np.arange(memory.sampled)))
-        return recounted(state, completed(assembly, started_over(assembly, sample, fresh, outputs), memory))
+        return recounted(state, completed(assembly, started_over(assembly, sample, fresh, outputs, known), memory))
 
-    after = state._replace(encoding=old._replace(gate=gate, features=features))
+    after = state._replace(encoding=old._replace(gate=gate, features=features, response=response))
     if assembly.grows:
         kept = (fresh.inputs.std[:width] <= _OUTGROWN * old.inputs.std) | (not rules.standardize)
         if outputs != state.num_outputs or len(fresh.inputs.std) > width or not kept.all():
             inputs = Scale(*map(_merged, old.inputs, fresh.inputs, [kept] * 2))
-            after = grown(assembly, state, after.encoding._replace(inputs=inputs), kept, outputs)
-    admitted = old.gate.excludes(memory.rows) & ~gate.excludes(memory.rows)
-    return recounted(state, absorbed(assembly, after, memory.rows.without(~admitted)))
+            layout = old.layout and old.layout.extended(width, len(inputs.std))
+            after = grown(assembly, state, after.encoding._replace(inputs=inputs, layout=layout), kept, outputs)
+    readmitted = old.gate.excludes(memory.rows) & ~gate.excludes(memory.rows)
+    return recounted(state, absorbed(assembly, after, memory.rows.without(~readmitted)))
+
+
+def _without_false_floor(response: Response | None, y: Tensor) -> tuple[Response | None, bool]:
+    """Also returns whether that leaves a root or a logarithm with negative targets, which they don't suit."""
+    if not response or not (is_below := (y < response.warp.floor).any(0)).any():
+        return response, False
+    warp = response.warp._replace(floor=response.warp.floor.masked_fill(is_below, -torch.inf))
+    return response._replace(warp=warp), bool((is_below & (warp.power < 1)).any())
 
 
 def _has_wider_targets(old: Encoding, fresh: Encoding, has_all_knowledge: bool) -> bool:

@@ -13,9 +13,10 @@ from pgf_lightning.filter import ActivationSpace, OutputSpace, WeightSpace
 from pgf_lightning.filter.config import default_num_samples
 from pgf_lightning.filter.structure import CovarianceForm, Structure
 from pgf_lightning.filter.subspaces import Subspace
+from pgf_lightning.model.layout import Layout
 from pgf_lightning.model.scaling import Scale
 from pgf_lightning.model.settings import Settings, SubspaceName
-from pgf_lightning.networks import MLP, ActivationName, ModuleNetwork, Network
+from pgf_lightning.networks import MLP, ActivationName, AdditiveMLP, ModuleNetwork, Network
 
 _COMFORTABLE_WEIGHTS = 3_000  # The default layer narrows to stay near this. A row's cost grows with its square.
 _AFFORDABLE_WEIGHTS = 8_000  # `auto` keeps dense blocks up to here: half a gigabyte.
@@ -31,6 +32,8 @@ _GAINS = {
     (True, False): [1.5, 1.0, 4.0],
     (True, True): [3.0, 1.0, 30.0],
 }
+_ADDITIVE_GAINS = {False: [1.5, 1.0, 4.0], True: [1.5, 1.0, 8.0]}
+_HIDDEN_WEIGHTS, _FEWEST_UNITS, _MOST_UNITS = 450, 6, 40  # Beside an additive model. Twice as many gained nothing.
 
 
 class Architecture(NamedTuple):
@@ -43,11 +46,16 @@ class Architecture(NamedTuple):
     skip: bool = False
     num_samples: int | None = None
 
-    def build(self, settings: Settings, example: Tensor, num_outputs: int) -> Subspace:
-        """`example` is one row of the network's inputs, (1, ...), on the device to use."""
+    def build(self, settings: Settings, example: Tensor, num_outputs: int, layout: Layout | None = None) -> Subspace:
+        """`example` is one row of the features, (1, ...), on the device to use."""
         network: Network
         if settings.network is not None:
             network = ModuleNetwork(settings.network.to(example.device), example)
+        elif layout:
+            seen, width = layout.groups.new_tensor(layout.seen), layout.first_feature + example.shape[1]
+            network = AdditiveMLP(
+                width, self.hidden or [], num_outputs, self.activation or "gelu", seen, layout.effects.shape[1]
+            )
         else:
             network = MLP(example.shape[1], self.hidden or [], num_outputs, self.activation or "relu", self.skip)
             if self.subspace == "activations":
@@ -60,17 +68,35 @@ def standardization(settings: Settings) -> bool | Literal["range"]:
     return settings.network is None if settings.standardize is None else settings.standardize
 
 
+def suits_additive(settings: Settings) -> bool:
+    """Whether the settings ask for an additive model, and for nothing that rules it out."""
+    return (
+        settings.additive
+        and settings.network is None
+        and settings.hidden != []
+        and settings.subspace in ("auto", "outputs")
+        and settings.covariance in ("auto", "full")
+        and settings.prior == "fan_in"
+        and standardization(settings) is True
+        and not (settings.process_noise or settings.forgetting)
+    )
+
+
 @torch.inference_mode(False)  # A user's module must stay fit for autograd.
-def resolve(settings: Settings, inputs: Scale, num_outputs: int, classifies: bool) -> Architecture:
+def resolve(settings: Settings, inputs: Scale, num_outputs: int, classifies: bool, layout: Layout | None = None) -> Architecture:
     example = inputs.example(standardization(settings))
-    if settings.network is None:
+    if layout:
+        units = min(max(_HIDDEN_WEIGHTS // (len(layout.seen) + 1 + num_outputs), _FEWEST_UNITS), _MOST_UNITS)
+        gains, hidden = _ADDITIVE_GAINS[classifies], settings.hidden or [units]
+        chosen = Architecture("outputs", "full", True, gains, hidden, settings.activation or "gelu", skip=True)
+    elif settings.network is None:
         chosen = _resolve_mlp(settings, example, num_outputs, classifies)
     else:
         name: SubspaceName = "weights" if settings.subspace == "weights" else "outputs"
         chosen = Architecture(name, "full", standardization(settings), [10.0 if classifies else 1.0])
-    subspace = chosen.build(settings, example, num_outputs)
+    subspace = chosen.build(settings, example, num_outputs, layout)
     return chosen._replace(
-        covariance=_covariance(settings, subspace.network),
+        covariance="full" if layout else _covariance(settings, subspace.network),
         num_samples=settings.num_samples or default_num_samples(subspace),
     )
 

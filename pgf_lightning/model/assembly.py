@@ -14,18 +14,19 @@ from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.filter.members import join_members
 from pgf_lightning.filter.sampling.sample_set import SampleSet
 from pgf_lightning.filter.structure import Structure
-from pgf_lightning.likelihoods import Categorical, Likelihood, LocationLikelihood, Units
-from pgf_lightning.model.architecture import Architecture, standardization
+from pgf_lightning.likelihoods import Categorical, Gaussian, Likelihood, LocationLikelihood, Units
+from pgf_lightning.model.architecture import Architecture, standardization, suits_additive
 from pgf_lightning.model.encoding import Encoding, Rules
 from pgf_lightning.model.features import Kind
+from pgf_lightning.model.layout import Layout
 from pgf_lightning.model.priors import member_prior
-from pgf_lightning.model.scaling import Scale
 from pgf_lightning.model.settings import Settings
 from pgf_lightning.model.state import ModelState
-from pgf_lightning.networks import ModuleNetwork
+from pgf_lightning.networks import AdditiveMLP, ModuleNetwork
 
 MAX_DENSE_WEIGHTS = 20_000
 _MAX_CLASSES = 1_000
+_ADDITIVE_OUTPUTS, _ADDITIVE_LEVELS = 8, 1_000  # The levels are shared out among the outputs.
 _COVARIANCE_COPIES = 6  # Held at once while replaying.
 _PASSED_ON = ("noise_variance", "max_steps_per_row", "rank", "forgetting", "seed")
 
@@ -53,6 +54,9 @@ class Assembly:
         self.finds_stuck_targets = bool(
             settings.memory and self.likelihood.has_noise_level and not settings.noise_variance
         )
+        self.warps = bool(
+            settings.warp and settings.memory and type(self.likelihood) is Gaussian and not settings.noise_variance
+        )
         self._takes_new_classes = (
             self.grows and self.likelihood.classifies and bool(kinds or self.likelihood == Categorical())
         )
@@ -60,15 +64,16 @@ class Assembly:
         self._units: tuple[Encoding, Units] | None = None
 
     def filter(self, state: ModelState) -> Filter:
-        encoding = state.encoding
-        return self.filter_for(state.architecture, encoding.inputs, state.num_outputs, len(encoding.targets.center))
+        return self.filter_for(state.architecture, state.encoding, state.num_outputs)
 
-    def filter_for(self, architecture: Architecture, inputs: Scale, num_outputs: int, num_targets: int) -> Filter:
-        key = architecture, inputs.center.shape, inputs.center.device, self.grows and num_outputs
+    def filter_for(self, architecture: Architecture, encoding: Encoding, num_outputs: int) -> Filter:
+        inputs, layout, num_targets = encoding.inputs, encoding.layout, len(encoding.targets.center)
+        wiring = layout and (layout.seen, layout.effects.shape[1], layout.first_feature)
+        key = architecture, inputs.center.shape, inputs.center.device, self.grows and num_outputs, wiring
         if self._filter is None or self._filter[0] != key:
             with torch.inference_mode(False):  # A user's module must stay fit for autograd.
                 example = inputs.example(architecture.standardize)
-                self._filter = key, self._build(architecture, example, num_outputs, num_targets)
+                self._filter = key, self._build(architecture, example, layout, num_outputs, num_targets)
         return self._filter[1]
 
     def likelihood_of(self, state: ModelState | None) -> Likelihood:
@@ -91,7 +96,11 @@ class Assembly:
         unusual = state.encoding.is_unusual(rows, self.grows)
         return unusual | (rows.y >= max(state.num_outputs, 2)).any(1) if self._takes_new_classes else unusual
 
-    def rules(self, state: ModelState | None) -> Rules:
+    def is_additive(self, num_outputs: int) -> bool:
+        """Each output has its own additive model, so many of them cost too much."""
+        return num_outputs <= _ADDITIVE_OUTPUTS and suits_additive(self.settings)
+
+    def rules(self, state: ModelState | None, num_outputs: int) -> Rules:
         """Without a memory no row could be judged again, so there is no gate."""
         standardize = state.architecture.standardize if state else standardization(self.settings)
         gates = self.settings.memory > 0
@@ -100,6 +109,7 @@ class Assembly:
             standardize,
             gates and bool(standardize),
             gates and isinstance(self.likelihood, LocationLikelihood),
+            _ADDITIVE_LEVELS // num_outputs if self.is_additive(num_outputs) else None,
         )
 
     def units(self, state: ModelState) -> Units:
@@ -109,7 +119,10 @@ class Assembly:
             offset, scale = torch.zeros_like(targets.center), torch.ones_like(targets.center)
             if state.architecture.standardize not in (False, "range"):
                 offset, scale = self.likelihood.offset_and_scale(targets.center, targets.unit)
-            self._units = encoding, Units.of(offset, scale, targets.unit / scale)._replace(stuck=encoding.gate.stuck)
+            units = Units.of(offset, scale, targets.unit / scale)
+            if response := encoding.response:
+                units = Units.of(response.center, response.std, torch.ones_like(scale))
+            self._units = encoding, units._replace(stuck=encoding.gate.stuck, response=response)
         return self._units[1]
 
     def with_closed_block(self, state: ModelState) -> ModelState:
@@ -123,25 +136,25 @@ class Assembly:
 
     def initial_prior(self, state: ModelState) -> Prior:
         """As it was before replay learnt it."""
-        return state.grown_prior or self.drawn_prior(self.filter(state), state.architecture, state.encoding.inputs)
+        return state.grown_prior or self.drawn_prior(self.filter(state), state.architecture, state.encoding)
 
-    def drawn_prior(self, config: Filter, architecture: Architecture, inputs: Scale) -> Prior:
-        constant = (inputs.std == 0).cpu() & bool(architecture.standardize)
-        draw = partial(member_prior, self.settings, config.subspace.network, architecture.prior_gains, constant)
-        return Prior(*(part.to(inputs.std.device) for part in join_members([draw(member) for member in self.members])))
+    def drawn_prior(self, config: Filter, architecture: Architecture, encoding: Encoding) -> Prior:
+        constant, network = (encoding.inputs.std == 0) & bool(architecture.standardize), config.subspace.network
+        draw = partial(member_prior, self.settings, network, architecture.prior_gains, constant, encoding.layout)
+        return Prior(*(part.to(constant.device) for part in join_members([draw(member) for member in self.members])))
 
     def learns_prior(self, config: Filter) -> bool:
-        """The evidence needs a linearised MLP, a noise level, and a full covariance that drift has not blurred."""
+        """The evidence needs a linearised MLP, and a full covariance that drift has not blurred."""
         return (
             self.settings.learn_prior
             and config.covariance == "full"
             and getattr(config.subspace.network, "skip", False)
-            and self.likelihood.has_noise_level
+            and (self.likelihood.has_noise_level or isinstance(config.subspace.network, AdditiveMLP))
             and not (self.settings.prior_variance or config.drifts)
         )
 
-    def _build(self, architecture: Architecture, example: Tensor, num_outputs: int, num_targets: int) -> Filter:
-        settings, subspace = self.settings, architecture.build(self.settings, example, num_outputs)
+    def _build(self, architecture: Architecture, example: Tensor, layout: Layout | None, num_outputs: int, num_targets: int) -> Filter:
+        settings, subspace = self.settings, architecture.build(self.settings, example, num_outputs, layout)
         network, sampler, step = subspace.network, settings.sampler, settings.step_size
         _check_size(Structure(architecture.covariance, network.layer_sizes, settings.rank), settings.members, example)
         if isinstance(network, ModuleNetwork) and isinstance(subspace, OutputSpace):

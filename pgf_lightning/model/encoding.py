@@ -1,5 +1,6 @@
-"""All that stands between a user's rows and the network: features, scales and the gate."""
+"""All that stands between a user's rows and the network: features, scales, the gate, and any layout and warp."""
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import torch
@@ -7,8 +8,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pgf_lightning._utils.rows import Rows
+from pgf_lightning.likelihoods.response import Response
 from pgf_lightning.model.features import Features, Kind
 from pgf_lightning.model.gate import Bounds, Gate, has_repeats, stuck_targets
+from pgf_lightning.model.layout import Layout
 from pgf_lightning.model.scaling import Scale
 
 
@@ -19,6 +22,7 @@ class Rules(NamedTuple):
     standardize: bool | Literal["range"]
     gates_inputs: bool
     gates_targets: bool
+    all_levels: int | None  # How many categories all columns may have together. None caps each column instead.
 
     def gate(self, start: Gate, rows: Rows, earlier: int = 0) -> Gate:
         """`start`, widened by these rows."""
@@ -33,13 +37,15 @@ class Encoding(NamedTuple):
     targets: Scale
     gate: Gate
     rows: int  # How many it was taken from.
+    layout: Layout | None = None  # Of an additive model.
+    response: Response | None = None
 
     @classmethod
     def of(cls, rows: Rows, rules: Rules, features: Features | None = None, gate: Gate | None = None) -> "Encoding":
         """Features and a gate that are not given come from the rows too."""
         gate = gate or rules.gate(Gate.open(rows), rows)
         x, y = admitted if (admitted := rows.without(gate.excludes(rows))).size else rows
-        features = features or (rules.kinds and Features.of(rules.kinds, x)) or None
+        features = features or (rules.kinds and Features.of(rules.kinds, x, y, rules.all_levels)) or None
         scale = Scale.of_range if rules.standardize == "range" else Scale.of_inputs
         return cls(features, scale(features(x, filled=False) if features else x), Scale.of(y), gate, rows.size)
 
@@ -54,6 +60,8 @@ class Encoding(NamedTuple):
     def is_unusual(self, rows: Rows, grows: bool) -> Tensor:
         """Which rows this encoding was not made for. Only one that `grows` can take new features."""
         outside = self.gate.excludes(rows)
+        if self.response:
+            outside |= (rows.y < self.response.warp.floor).any(1)
         return outside | self.features.lacks(rows.x) if grows and self.features else outside
 
     def readings(self, x: Tensor) -> Tensor:
@@ -76,4 +84,4 @@ class Encoding(NamedTuple):
         added = 0, len(kinds) - len(self.features.kinds)
         center, reach, limit = self.gate.inputs
         bounds = Bounds(pad(center, added), pad(reach, added), pad(limit, added, value=torch.inf))
-        return self._replace(features=Features(kinds, self.features.items), gate=self.gate._replace(inputs=bounds))
+        return self._replace(features=replace(self.features, kinds=kinds), gate=self.gate._replace(inputs=bounds))

@@ -31,8 +31,8 @@ def measured(assembly: Assembly, state: ModelState) -> tuple[ModelState, np.ndar
     return state._replace(memory=memory), np.sort(probe[admitted[probe]]), errors
 
 
-def squared_errors(assembly: Assembly, state: ModelState, rows: Rows, unit: Tensor | None = None) -> np.ndarray:
-    """Of each row's predicted mean, in `unit`s of the targets: by default the model's. For classes, the Brier score.
+def squared_errors(assembly: Assembly, state: ModelState, rows: Rows, judge: ModelState | None = None) -> np.ndarray:
+    """Of each row's predicted mean, on the scale of the `judge`: by default the model's. For classes, the Brier score.
 
     Unlike a density, it does not reward a model for finding that some rows have less noise than others.
     """
@@ -44,8 +44,10 @@ def squared_errors(assembly: Assembly, state: ModelState, rows: Rows, unit: Tens
         means = config.likelihood.mean(torch.cat(outputs, 1), units)
     else:  # A sampled network at its mean weights is far from its mean prediction.
         means = Predictor(config, state.filter, units).predict_members(inputs).mean.view(len(weights), rows.size, -1)
-    errors = means / _unit(assembly, state, unit) - _as_means(assembly, state, rows.y, unit)
-    return assembly.of_all_members(errors.square_().sum(2).cpu()).mean(0).numpy()
+    means, judge = units.response.warp.inverse(means) if units.response else means, judge or state
+    errors = _scaled(assembly, judge, means) - _scaled(assembly, judge, _as_means(assembly, state, rows.y))
+    errors = errors.square_().div_(_relative_noise(judge, rows.x))
+    return assembly.of_all_members(errors.sum(2).cpu()).mean(0).numpy()
 
 
 def from_stuck_source(assembly: Assembly, state: ModelState) -> np.ndarray:
@@ -54,16 +56,24 @@ def from_stuck_source(assembly: Assembly, state: ModelState) -> np.ndarray:
     return np.zeros(rows.size, bool) if units.stuck is None else ~units.is_fresh(rows.y).flatten().cpu().numpy()
 
 
-def constant_error(assembly: Assembly, state: ModelState, y: Tensor) -> float:
-    """The mean squared error of the best constant."""
-    return _as_means(assembly, state, y).var(0).sum().item()
+def constant_error(assembly: Assembly, state: ModelState, rows: Rows) -> float:
+    """The mean squared error of a constant."""
+    targets = _scaled(assembly, state, _as_means(assembly, state, rows.y))
+    squares = (targets - targets.mean(0)).square() / _relative_noise(state, rows.x)
+    return squares.sum().item() / max(rows.size - 1, 1)
 
 
-def _as_means(assembly: Assembly, state: ModelState, y: Tensor, unit: Tensor | None = None) -> Tensor:
+def _as_means(assembly: Assembly, state: ModelState, y: Tensor) -> Tensor:
     if isinstance(assembly.likelihood_of(state), Categorical):
         return (y == torch.arange(state.num_outputs, device=y.device)).double()
-    return y / _unit(assembly, state, unit)
+    return y
 
 
-def _unit(assembly: Assembly, state: ModelState, unit: Tensor | None) -> Tensor | float:
-    return (state.encoding.targets.unit if unit is None else unit) if assembly.scales_targets else 1.0
+def _scaled(assembly: Assembly, state: ModelState, means: Tensor) -> Tensor:
+    if response := state.encoding.response:
+        return response.warp(means) / response.std
+    return means / state.encoding.targets.unit if assembly.scales_targets else means
+
+
+def _relative_noise(state: ModelState, x: Tensor) -> Tensor | float:
+    return state.encoding.response.profile(state.network_inputs(x)) if state.encoding.response else 1.0

@@ -26,6 +26,7 @@ def grown(assembly: Assembly, state: ModelState, encoding: Encoding, kept: Tenso
     assert isinstance(before, MLP)
     assert isinstance(network, MLP)
     skipped_outputs = int(state.num_outputs == 1 < outputs)
+    kept = state.encoding.layout.by_input(kept) if state.encoding.layout else kept
     index, is_old = _places(before, network, kept, skipped_outputs)
 
     variance = assembly.initial_prior(after).variance.clone()
@@ -56,6 +57,7 @@ def _places(before: MLP, after: MLP, kept: Tensor, skipped_outputs: int) -> tupl
     """For each weight of `after`, its place among those of `before`, and whether it has one."""
     index = torch.zeros(after.num_weights, dtype=torch.int64, device=kept.device)
     is_old = torch.zeros_like(index, dtype=torch.bool)
+    first_kept, skip_kept = (part[0, :-1] for part in before.split(kept[None]))
     sources = before.layers(torch.arange(before.num_weights, device=kept.device))
     for source, places, marks in zip(sources, after.layers(index), after.layers(is_old), strict=True):
         first = skipped_outputs if source is sources[-1] else 0
@@ -63,6 +65,8 @@ def _places(before: MLP, after: MLP, kept: Tensor, skipped_outputs: int) -> tupl
         places.fill_(source[0, 0])  # Any place within the layer will do for a new weight.
         places[units, :width], places[units, -1] = source[:, :-1], source[:, -1]
         marks[units, :width] = marks[units, -1] = True
-        if source is sources[0] or (source is sources[-1] and before.skip):
-            marks[:, width - len(kept) : width] &= kept
+        if source is sources[0]:
+            marks[:, :width] &= first_kept
+        elif source is sources[-1] and before.skip:
+            marks[:, width - len(skip_kept) : width] &= skip_kept
     return index, is_old

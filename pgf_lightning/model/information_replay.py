@@ -23,7 +23,10 @@ from pgf_lightning.filter.update import Replay
 from pgf_lightning.linalg import diagonal, plus_symmetric
 from pgf_lightning.model.ard import learnt_prior, on_another_prior
 from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.calibration import with_residual_shape
+from pgf_lightning.model.relevance import relevant_prior
 from pgf_lightning.model.state import ModelState
+from pgf_lightning.networks import AdditiveMLP
 
 _SITE_STEP = 0.5  # Other likelihoods are not quadratic, and a whole Newton step overshoots.
 _NOISE_STEPS, _NOISE_TOLERANCE = 4, 0.2  # Of MacKay's rule, and in the log of the noise.
@@ -33,7 +36,7 @@ def absorb(
     assembly: Assembly, state: ModelState, rows: Rows, replay: Replay, learns_prior: bool
 ) -> tuple[ModelState, StepInfo]:
     """Let a block of rows replace its share of what the fit has learnt."""
-    state, rows = _in_information_form(state), state.admitted(rows)
+    state, rows = in_information_form(state), state.admitted(rows)
     config, units, after, base = assembly.filter(state), assembly.units(state), state.filter, _base(state)
     mean, held, prior = after.belief.mean, Information.of(after.belief.held), after.prior
     share = replay.power * rows.size / replay.rows
@@ -42,7 +45,7 @@ def absorb(
 
     precision, gradient, kept = held.precision, share * _pull(mean, base, prior), 1 - share
     innovations, steps = list[Innovation](), list[Progress]()
-    for each in _sites(assembly, state, [rows], config.learns_noise):
+    for each in _sites(assembly, state, [rows], config.learns_noise and not state.encoding.response):
         precision, kept = plus_symmetric(precision, each.root, each.root, replay.power, kept), 1.0
         gradient.add_(each.gradient, alpha=replay.power)
         if each.innovation:
@@ -51,9 +54,7 @@ def absorb(
         steps += each.progress
     held = Information(_add_start(precision, base, prior, share))
     if learns_prior:
-        held, prior = on_another_prior(
-            held, prior, learnt_prior(config, after, assembly.initial_prior(state), replay.rows)
-        )
+        held, prior = on_another_prior(held, prior, _next_prior(assembly, state, replay.rows))
         gradient += _pull(mean, None, prior) - _pull(mean, None, after.prior)
 
     counts = None if units.stuck is None else units.is_fresh(rows.y)
@@ -69,7 +70,7 @@ def anchored(assembly: Assembly, state: ModelState, batches: Iterable[Rows]) -> 
     Replay's own precision mixes Jacobians from earlier means, which makes the intervals too wide. But they also damp
     its steps, which diverge without them. So the anchor keeps it for the next pass.
     """
-    state = _in_information_form(state)
+    state = in_information_form(state)
     config, units, after, base = assembly.filter(state), assembly.units(state), state.filter, _base(state)
     point, running = after.belief.mean, Information.of(after.belief.held).precision
     count = 0
@@ -104,9 +105,8 @@ def anchored(assembly: Assembly, state: ModelState, batches: Iterable[Rows]) -> 
         if not is_off.any():
             break
         weight = better.where(is_off, weight)
-    return state._replace(
-        filter=after._replace(belief=Belief(point + move, held), noise=noise, anchor=Anchor(point, running))
-    )
+    after = after._replace(belief=Belief(point + move, held), noise=noise, anchor=Anchor(point, running))
+    return with_residual_shape(assembly, state._replace(filter=after))
 
 
 def fitted_share(leverage: Tensor) -> Tensor:
@@ -122,6 +122,13 @@ def reweighted(state: FilterState, base: Belief | None, weight: float) -> Belief
     mean, precision = state.belief.mean, Information.of(state.belief.flush().held).precision
     held = Information(_add_start(precision * weight, base, state.prior, 1 - weight))
     return Belief(mean + held.solve((1 - weight) * _pull(mean, base, state.prior)), held)
+
+
+def _next_prior(assembly: Assembly, state: ModelState, rows: int) -> Prior:
+    config, after = assembly.filter(state), state.filter
+    if isinstance(network := config.subspace.network, AdditiveMLP) and state.encoding.layout:
+        return relevant_prior(network, state.encoding.layout, after.prior, after.belief.mean, after.belief.variance)
+    return learnt_prior(config, after, assembly.initial_prior(state), rows)
 
 
 def _sites(assembly: Assembly, state: ModelState, batches: Iterable[Rows], for_noise: bool) -> Iterator[Sites]:
@@ -151,7 +158,7 @@ def _add_start(precision: Tensor, base: Belief | None, prior: Prior, share: floa
     return precision
 
 
-def _in_information_form(state: ModelState) -> ModelState:
+def in_information_form(state: ModelState) -> ModelState:
     def inverted(belief: Belief) -> Belief:
         return Belief(belief.mean, Information.of(belief.flush().held))
 

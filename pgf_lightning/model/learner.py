@@ -60,11 +60,12 @@ class Learner:
 
     @property
     def noise_variance(self) -> Tensor | None:
-        """For each target, in the data's units."""
+        """For each target, in the data's units. Where it varies, that of a typical row."""
         if not self.likelihood.has_noise_level:
             return None
         units = self.assembly.units(self.current).with_noise(self.current.filter.noise.expected)
-        return units.noise.mean((0, 1)) * units.scale.square()
+        slope = units.response.warp.slope(self.current.encoding.targets.center) if units.response else 1.0
+        return units.noise.mean((0, 1)) * (units.scale / slope).square()
 
     @property
     def process_noise(self) -> float:

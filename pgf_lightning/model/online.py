@@ -31,12 +31,14 @@ def learn(assembly: Assembly, before: ModelState | None, rows: Rows) -> Step:
         state = adapted(assembly, state, rows)
         admitted = state.admitted(rows)
 
-    after, infos = absorb(assembly.filter(state), state.filter, *admitted, assembly.units(state))
+    after, infos = absorb(assembly.filter(state), state.filter, *admitted, assembly.units(state), closes=seen + rows.size == review_at)
     members, counters = len(assembly.members), state.counters if admitted.size else state.counters.judged([seen], [])
     capped = sum(len({at // members for at, each in enumerate(info.progress) if each.capped}) for info in infos)
     counters = counters._replace(rows=seen + rows.size, capped=counters.capped + capped)
     if not before or state.encoding.targets is not before.encoding.targets:
         infos = []  # The forecast came from a scale that had seen the target.
+    elif state.encoding.layout and state.end_of_known_rows:  # So had the layout.
+        infos = [info._replace(forecast=()) for info in infos]
     state = state._replace(filter=after, counters=counters, memory=state.memory.offered(rows))
     if counters.rows == review_at:
         state = review(assembly, state)

@@ -10,7 +10,9 @@ from torch.distributions import MultivariateNormal
 from pgf_lightning._utils.precision import full_precision
 from pgf_lightning._utils.rows import as_inputs
 from pgf_lightning.distributions import GaussianPrediction, Prediction
+from pgf_lightning.distributions.warped import WarpedPrediction
 from pgf_lightning.filter.predictor import Predictor
+from pgf_lightning.likelihoods.response import Response
 from pgf_lightning.linalg import whiten
 from pgf_lightning.model.learner import Learner
 
@@ -44,7 +46,12 @@ class Posterior(Predictor):
         covariance = covariances.mean(0).addmm_((means - mean).T, means - mean, alpha=1 / self.members)
         offset, scale = (part.expand(len(rows), outputs).flatten() for part in self.likelihood.latent(self.units))
         mean, covariance = offset + scale * mean, (covariance + covariance.T) * scale.outer(scale / 2)
-        if noise:
+        if self.units.response:  # Linearised, so that each row has the moments that `predict` gives it.
+            each = self.predict(rows)
+            slope = (each.epistemic_variance.flatten() / covariance.diagonal()).sqrt()
+            mean, covariance = each.mean.flatten(), covariance * slope.outer(slope)
+            covariance.diagonal().add_(each.noise_variance.flatten(), alpha=noise)
+        elif noise:
             parts = self.predict_members(rows)
             if not isinstance(parts, GaussianPrediction):
                 raise ValueError("noise=True needs Gaussian noise. Other targets have no joint Gaussian")
@@ -69,11 +76,19 @@ class Posterior(Predictor):
         @torch.no_grad()
         def functions(x: Any) -> Tensor:
             def means(rows: Tensor) -> list[Tensor]:
-                return [self.likelihood.mean(evaluate(rows).flatten(0, 1)[chosen], self.units)]
+                values = self.likelihood.mean(evaluate(rows).flatten(0, 1)[chosen], self.units)
+                return [self._unwarped(values, rows, self.units.response) if self.units.response else values]
 
             return self.in_chunks(means, self._rows(x), each * self.subspace.values_per_function)[0].squeeze(2)
 
         return functions
+
+    def _unwarped(self, values: Tensor, inputs: Tensor, response: Response) -> Tensor:
+        """Expected targets, from functions' values (S, n, T). All are raised as much as the noise raises their mean."""
+        (warp, _, std, profile, shape), center = response, values.mean(0)
+        latent = GaussianPrediction(center, torch.zeros_like(center), std.square() * self.noise.mean(0) * profile(inputs))
+        expected = WarpedPrediction(latent, warp, shape).mean.view_as(center) / shape.gain
+        return (shape.gain * warp.inverse(values + warp(expected) - center)).maximum(warp.floor)
 
     def _rows(self, x: Any) -> Tensor:
         return as_inputs(x, self.state.encoding.shapes[0], gaps=self.state.encoding.features is not None)

@@ -6,19 +6,26 @@ import torch
 from torch import Tensor
 
 from pgf_lightning.filter.covariances import Prior
+from pgf_lightning.model.layout import Layout
 from pgf_lightning.model.settings import Settings
-from pgf_lightning.networks import MLP, ModuleNetwork, Network
+from pgf_lightning.networks import MLP, AdditiveMLP, ModuleNetwork, Network
+
+_BIAS_VARIANCE = 16.0
 
 
-def member_prior(settings: Settings, network: Network, gains: Sequence[float], constant: Tensor, member: int) -> Prior:
+def member_prior(settings: Settings, network: Network, gains: Sequence[float], constant: Tensor, layout: Layout | None, member: int) -> Prior:
     """`constant` marks the inputs that have not varied. When they do, that adds doubt but moves nothing."""
     seed = settings.seed + member
     if isinstance(network, ModuleNetwork):
         mean, variance = _module_prior(network, *gains)
+    elif layout:
+        assert isinstance(network, AdditiveMLP)
+        mean, variance = _additive_prior(network, layout, gains, seed)
+        network.layers(mean)[0][..., :-1][..., layout.by_input(constant)[network.seen].cpu()] = 0
     else:
         assert isinstance(network, MLP)
         mean, variance = _unit_prior(network, seed) if settings.prior == "unit" else fan_in_prior(network, gains, seed)
-        network.layers(mean)[0][..., :-1][..., constant] = 0
+        network.layers(mean)[0][..., :-1][..., constant.cpu()] = 0
     if settings.prior == "dropconnect":
         variance = (settings.prior_variance or 1.0) * mean.square().clamp(min=1e-12)
     elif settings.prior_variance is not None:
@@ -42,6 +49,22 @@ def fan_in_prior(network: MLP, gains: Sequence[float], seed: int) -> Prior:
         inputs = network.shapes[0][1]
         network.layers(prior.mean)[-1][..., -inputs:] = 0
         network.layers(prior.variance)[-1][..., -inputs:] = 1 / inputs
+    return prior
+
+
+def _additive_prior(network: AdditiveMLP, layout: Layout, gains: Sequence[float], seed: int) -> Prior:
+    """The hidden layers have the prior that they would have alone, and the terms that of the additive model."""
+    hidden = [units for units, _ in network.shapes[:-1]]
+    alone = MLP(len(network.seen), hidden, network.num_outputs)
+    zeros = torch.zeros(1, network.num_weights, dtype=torch.float64)
+    prior = Prior(zeros, zeros + 1)
+    for part, source in zip(prior, fan_in_prior(alone, gains, seed), strict=True):
+        for layer, values in zip(network.layers(part), alone.layers(source), strict=True):
+            width = values.shape[2] - (layer.shape != values.shape)  # The output's bias is no hidden weight.
+            layer[..., :width] = values[..., :width]
+    last = network.layers(prior.variance)[-1]
+    last[..., hidden[-1] : hidden[-1] + len(layout.variances)] = layout.variances.cpu()
+    last[..., -1] = _BIAS_VARIANCE
     return prior
 
 

@@ -3,14 +3,17 @@
 import math
 
 import numpy as np
+import torch
 
 from pgf_lightning._utils.order import shuffled
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import FilterState
 from pgf_lightning.filter.belief import Belief
 from pgf_lightning.filter.blocks import absorb, forget
+from pgf_lightning.filter.covariances import Information
 from pgf_lightning.filter.update import Replay
 from pgf_lightning.model import replay
+from pgf_lightning.model.additive import laid_out
 from pgf_lightning.model.architecture import Architecture, resolve
 from pgf_lightning.model.ard import is_scarce
 from pgf_lightning.model.assembly import Assembly
@@ -22,26 +25,43 @@ from pgf_lightning.model.state import Fit, ModelState
 _FIRST_PASSES, _PASSES = 3, 2  # Of a revision after a plain pass, and of one after another revision.
 _REPLAYED_PER_ROW = 4  # Without an anchor.
 _MOST_SHARE = 0.25  # Of the belief, at once.
+_FIRST_NOISE = 0.2  # Of a warped model. It is held until replay, and a small one would make the first steps too long.
+_LAYOUT_ROWS, _MOST_TERMS = 30, 3_000
 _LEAST_REPLAYED = 64  # Fewer rows are as well served by one pass.
 _SQUARED_WEIGHTS_PER_ROW = 8_000  # A replay in information form costs O(D³), which only so many rows make worthwhile.
 
 
 def _architecture(assembly: Assembly, state: ModelState | None, encoding: Encoding, outputs: int) -> Architecture:
     """The automatic choices follow the widths, and stand while those do."""
-    if state:
+    if state and not (encoding.layout or state.encoding.layout):
         widths = (state.encoding.inputs.center.shape, state.num_outputs) == (encoding.inputs.center.shape, outputs)
         if not assembly.grows or (widths and not state.grown_prior):
             return state.architecture
-    return resolve(assembly.settings, encoding.inputs, outputs, assembly.likelihood.classifies)
+    return resolve(assembly.settings, encoding.inputs, outputs, assembly.likelihood.classifies, encoding.layout)
+
+
+def lacks_layout(assembly: Assembly, encoding: Encoding, outputs: int, rows: int) -> bool:
+    """Whether so many rows would give it one."""
+    is_affordable = outputs * encoding.inputs.center.numel() <= _MOST_TERMS and encoding.inputs.center.ndim == 1
+    return not encoding.layout and assembly.is_additive(outputs) and rows >= _LAYOUT_ROWS and is_affordable
+
+
+def with_layout(assembly: Assembly, encoding: Encoding, outputs: int, rows: Rows) -> Encoding:
+    if not lacks_layout(assembly, encoding, outputs, rows.size):
+        return encoding
+    return laid_out(encoding, rows, outputs, assembly.likelihood.classifies, assembly.warps)
 
 
 def at_prior(assembly: Assembly, before: ModelState | None, encoding: Encoding, outputs: int) -> ModelState:
     architecture = _architecture(assembly, before, encoding, outputs)
-    config = assembly.filter_for(architecture, encoding.inputs, outputs, encoding.targets.center.numel())
-    prior = assembly.drawn_prior(config, architecture, encoding.inputs)
+    config = assembly.filter_for(architecture, encoding, outputs)
+    prior = assembly.drawn_prior(config, architecture, encoding)
     start = FilterState(
         config.structure.start(prior), prior, config.initial_noise(len(prior.mean), encoding.targets.unit)
     )
+    if encoding.layout and assembly.revises and (encoding.response or config.takes_newton_steps):
+        belief = Belief(prior.mean, Information(prior.variance.reciprocal().diag_embed()))
+        start = FilterState(belief, prior, start.noise._replace(mean=torch.full_like(start.noise.mean, math.log(_FIRST_NOISE))))
     parts = start, architecture, encoding, config.subspace.network.num_outputs
     if before is None:
         return ModelState(*parts, Memory.empty(encoding.shapes, encoding.targets.center, 0, None), Fit())
@@ -49,8 +69,13 @@ def at_prior(assembly: Assembly, before: ModelState | None, encoding: Encoding, 
     return ModelState(*parts, memory, before.fit, before.past_fits, before.counters).with_fit(base=None)
 
 
-def started_over(assembly: Assembly, before: ModelState, encoding: Encoding, outputs: int) -> ModelState:
-    """The model that the remembered rows alone give. It sees them in a random order, unless they drift."""
+def started_over(assembly: Assembly, before: ModelState, encoding: Encoding, outputs: int, known: Rows | None = None) -> ModelState:
+    """The model that the remembered rows alone give. It sees them in a random order, unless they drift.
+
+    Any layout is taken from them too, or from the `known` rows.
+    """
+    if assembly.revises:  # Or the first few rows would fix it for good.
+        encoding = with_layout(assembly, encoding, outputs, known or before.memory.rows)
     state, memory = at_prior(assembly, before, encoding, outputs), before.memory
     order = np.arange(memory.rows.size) if assembly.drifts else np.argsort(memory.lots(assembly.settings.seed))
     before_fit = memory.numbers[order] < (state.fit.first_row if state.fit else 0)
@@ -129,14 +154,14 @@ def completed(assembly: Assembly, state: ModelState, memory: Memory) -> ModelSta
 
 def absorbed(assembly: Assembly, state: ModelState, rows: Rows) -> ModelState:
     """Filter rows that are already counted, but that the belief does not hold."""
-    after, _ = absorb(assembly.filter(state), state.filter, *state.admitted(rows), assembly.units(state))
+    after, _ = absorb(assembly.filter(state), state.filter, *state.admitted(rows), assembly.units(state), closes=True)
     return assembly.with_closed_block(state._replace(filter=after))
 
 
 def _replayed(assembly: Assembly, state: ModelState, may_prune: bool) -> ModelState:
     """Replay the memory as a fit of its own, which leaves the model's fit and its counts alone."""
     memory, seen, size = state.memory, state.counters.rows, state.memory.rows.size
-    learns_prior = may_prune and has_scarce_rows(assembly, state)
+    learns_prior = bool(state.encoding.layout) or (may_prune and has_scarce_rows(assembly, state))
     own = state._replace(fit=Fit(base=memory.base, size=size, absorbed=size))
     for epoch in range(_PASSES if state.filter.anchor else _FIRST_PASSES):
         rows, done = memory.rows.take(shuffled(np.arange(size), size, assembly.settings.seed, seen + epoch)), 0
@@ -147,4 +172,4 @@ def _replayed(assembly: Assembly, state: ModelState, may_prune: bool) -> ModelSt
     if replay.uses_information_form(assembly.filter(own)):
         own = anchored(assembly, own, [memory.rows])
     after = own.filter._replace(updates=state.filter.updates, replayed=state.filter.replayed)
-    return state._replace(filter=after, memory=own.memory)
+    return state._replace(filter=after, memory=own.memory, encoding=own.encoding)

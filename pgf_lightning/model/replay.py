@@ -14,10 +14,12 @@ from pgf_lightning.filter.blocks import absorb, close_block, forget
 from pgf_lightning.filter.update import Replay
 from pgf_lightning.model import information_replay
 from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.calibration import with_fitted_noise
 from pgf_lightning.model.state import Fit, ModelState
+from pgf_lightning.networks import AdditiveMLP
 
 _PARTS = 4  # Of a pass. Each costs O(D³). With only one, a pass would forget everything.
-_BLOCK_ROWS = 512
+_BLOCK_ROWS, _ADDITIVE_BLOCK_ROWS = 512, 1280
 _UNDAMPED_PASSES = 5  # Later ones replace only a part of each row's effect, so that the belief converges.
 
 Step = tuple[ModelState, list[StepInfo], int]
@@ -45,7 +47,9 @@ def learn(assembly: Assembly, state: ModelState, rows: Rows, learns_prior: bool 
         state, infos = filter_again(assembly, state, block, replay)
         return state, infos, rows.size
 
-    learns_prior &= first % part == 0 and fit.base is None and assembly.learns_prior(config)
+    is_due = not first if state.encoding.layout else first % part == 0
+    learns_prior &= is_due and fit.base is None and assembly.learns_prior(config)
+    state = state if first else with_fitted_noise(assembly, information_replay.in_information_form(state))
     state, info = information_replay.absorb(assembly, state, block, replay, learns_prior)
     return state, [info], rows.size
 
@@ -56,7 +60,8 @@ def uses_information_form(config: Filter) -> bool:
 
 def rows_to_block_end(config: Filter, fit: Fit) -> int:
     position, part = fit.epoch_and_position[1], math.ceil(fit.size / _PARTS)
-    block = math.ceil(part / math.ceil(part / _BLOCK_ROWS)) if uses_information_form(config) else config.block_rows
+    most = _ADDITIVE_BLOCK_ROWS if isinstance(config.subspace.network, AdditiveMLP) else _BLOCK_ROWS
+    block = math.ceil(part / math.ceil(part / most)) if uses_information_form(config) else config.block_rows
     return min(block - position % part % block, part - position % part, fit.size - position)
 
 

@@ -20,6 +20,11 @@ def review(assembly: Assembly, state: ModelState) -> ModelState:
     state = assembly.with_closed_block(state).gathered()
     seen, size = state.counters.rows, capacity(assembly.settings.memory, state.memory.rows)
     room = min(size // 4, LATEST_ROWS)  # For the rows until the next review.
+    is_prepared = bool(state.encoding.layout and state.end_of_known_rows and not state.filter.anchor and room)
+    if is_prepared:  # It was made for these very rows.
+        state = revision.by_routine(assembly, state, state.memory.rows.size > size - room)
+        state = state._replace(memory=state.memory.trimmed(size - room, _lots(assembly, state)))
+        return state.with_schedule(reviewed_at=seen, review_at=seen + room - seen % room)
     if seen >= state.memory.schedule.rescale_at:
         state = adapted(assembly, state)
         state = state.with_schedule(rescale_at=seen + _rows_until_rescale(state))

@@ -14,6 +14,7 @@ from pgf_lightning.model.relearning import (
     can_revise,
     completed,
     has_scarce_rows,
+    lacks_layout,
     partly_replayed,
     revised,
     started_over,
@@ -22,6 +23,7 @@ from pgf_lightning.model.replay import uses_information_form
 from pgf_lightning.model.state import ModelState
 
 _GROWTH = 1.5  # Of the rows between routine revisions.
+_LAYOUT_GROWTH = 2  # Of the rows, after which a layout is made anew.
 _PAUSE = 1 / 8  # Of the memory's rows, between any two.
 _WORSE, _STANDARD_ERRORS, _NEGLIGIBLE = 0.2, 2.0, 1e-6  # When remembered rows count as fitted worse than they were.
 _HELD_OUT, _LEAD = 8, 1.1  # One row in so many is held out, and on those a revision must win by this factor.
@@ -47,12 +49,22 @@ def by_routine(assembly: Assembly, state: ModelState, is_last: bool) -> ModelSta
     if not ((is_due or is_last) and can_revise(assembly, state)):
         return state
     state = state.with_schedule(routine_at=memory.first + math.ceil(_GROWTH * memory.rows.size))
+    if _has_outgrown_layout(assembly, state):
+        return started_over(assembly, state, encoding_of(assembly, state, memory.rows), state.num_outputs)
+    if state.encoding.layout:
+        return revised(assembly, state)
     # Pruned units hardly come back, so a prior is always learnt afresh, and never outlasts its rows.
     is_pruned = (state.filter.prior.mean != assembly.initial_prior(state).mean).any(1)
     was_pruned = memory.base is None and assembly.of_all_members(is_pruned.cpu()).any()
     if was_pruned or (state.filter.anchor and has_scarce_rows(assembly, state)):
         return started_over(assembly, state, state.encoding, state.num_outputs)
     return revised(assembly, state)
+
+
+def _has_outgrown_layout(assembly: Assembly, state: ModelState) -> bool:
+    encoding, rows = state.encoding, state.memory.rows.size
+    is_stale = rows >= _LAYOUT_GROWTH * encoding.rows if encoding.layout else False
+    return state.memory.base is None and (is_stale or lacks_layout(assembly, encoding, state.num_outputs, rows))
 
 
 def is_needed(state: ModelState, probe: np.ndarray, errors: np.ndarray, is_troubled: bool) -> bool:
@@ -85,9 +97,9 @@ def _better_one(assembly: Assembly, state: ModelState) -> ModelState:
         rival = started_over(assembly, rival, fresh, state.num_outputs)
     else:
         rival = revised(assembly, rival)
-    held_out, unit = memory.rows.take(np.flatnonzero(is_held_out)), state.encoding.targets.unit
+    held_out = memory.rows.take(np.flatnonzero(is_held_out))
     rows = held_out.without(state.encoding.gate.excludes(held_out))
-    new, old = (squared_errors(assembly, each, rows, unit).sum() if rows.size else 0 for each in (rival, state))
+    new, old = (squared_errors(assembly, each, rows, state).sum() if rows.size else 0 for each in (rival, state))
     if _LEAD * new < old:
         return completed(assembly, rival, memory)
     return state._replace(memory=memory.revised(seen))

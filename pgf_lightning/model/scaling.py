@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 _FARTHEST = 20.0  # Standard deviations that an admitted value may lie from the centre.
+_ROUND_OFF = 1e-14  # A column that varies by no more than this share of its size is measured by that size.
 
 
 class Scale(NamedTuple):
@@ -26,7 +27,8 @@ class Scale(NamedTuple):
         reach = 2 * torch.maximum(high - low, exception)
         clipped = rows.clamp(low - reach, high + reach) - median
         shift = clipped.nansum(0) / count
-        return cls(median + shift, ((clipped - shift).square().nansum(0) / count).sqrt().maximum(exception / 4))
+        std = ((clipped - shift).square().nansum(0) / count).sqrt().maximum(exception / 4)
+        return cls(median + shift, std.where((std == 0) | (std > _ROUND_OFF * median.abs()), median.abs()))
 
     @classmethod
     def of_inputs(cls, rows: Tensor) -> "Scale":

@@ -29,6 +29,10 @@ class Settings:
         activation: Of the built-in MLP. By default gelu in the `outputs` subspace, and relu in the others.
         network: Your own module in place of the MLP. It is copied, and its weights are the prior mean.
             Only parameters with `requires_grad` are learnt.
+        additive: Whether to put an additive model beside a narrow hidden layer, which suits tables. It needs the
+            `outputs` subspace, the built-in MLP with its usual prior and scaling, a full covariance and no drift.
+        warp: Whether an additive model also learns a warp of real targets, noise that varies, and the residuals'
+            shape. By default it does, unless `likelihood` or `noise_variance` is given.
         likelihood: A name, or a `Likelihood`. By default gaussian, or what suits a table's classes.
         noise_variance: In the targets' own units: one number, or one for each target. By default it is learnt.
         subspace: What the filter works on for each row: the network's linearised `outputs`, its first layer's
@@ -58,6 +62,8 @@ class Settings:
     hidden: Sequence[int] | None = None
     activation: ActivationName | None = None
     network: nn.Module | None = None
+    additive: bool = False
+    warp: bool | None = None
     likelihood: LikelihoodName | Likelihood | None = None
     noise_variance: float | Sequence[float] | None = None
     subspace: Literal["auto", SubspaceName] = "auto"
@@ -87,12 +93,15 @@ def checked(given: Settings) -> Settings:
     settings = Settings(**{name: plain(value) for name, value in values_of(given).items()})
     for field in fields(Settings):
         _check_literal(field.name, getattr(settings, field.name), field.type)
+    if settings.warp is None:
+        settings.warp = settings.likelihood is None
     if not isinstance(settings.likelihood, Likelihood):
         settings.likelihood = LIKELIHOODS[settings.likelihood or "gaussian"]()
     check_numbers(settings)
     check_range("members", settings.members, "[", 1, 1000, "]", whole=True)
     check_range("memory", settings.memory, "[", 0, 10**7, "]", whole=True)
-    check_choice("learn_prior", settings.learn_prior, [True, False])
+    for name in ("learn_prior", "additive", "warp"):
+        check_choice(name, getattr(settings, name), [True, False])
     if settings.prior_variance is not None:
         check_positive(prior_variance=settings.prior_variance)
     if settings.step_size is not None and not callable(settings.step_size):

@@ -67,15 +67,15 @@ def _newcomer(assembly: Assembly, state: ModelState, earlier: np.ndarray, latest
     if size > len(latest) - LEAST_ROWS // 2:  # It has been coming on for longer.
         size = max(size, min(_LONG_WINDOW, memory.rows.size // 2))
     start, tested = memory.rows.size - size, min(size // 4, LEAST_ROWS)
-    rows, own, unit = memory.rows.part(start), latest[-tested:], state.encoding.targets.unit
-    constant = constant_error(assembly, state, rows.y[-tested:])
+    rows, own = memory.rows.part(start), latest[-tested:]
+    constant = constant_error(assembly, state, rows.part(size - tested))
     is_alike = _are_alike(state.encoding.readings(memory.rows.x), start)
     if _is_sorted(rows.y[-tested:]) or _is_sorted(rows.y[-min(size - tested, len(latest)) :]) or np.isnan(own).all():
         return None
     if not is_alike and (memory.schedule.disputes < _PATIENCE or np.nanmean(own) <= max(usual, constant)):
         return None
 
-    errors = squared_errors(assembly, _knowing(assembly, state, start, memory.rows.size - tested), rows, unit)
+    errors = squared_errors(assembly, _knowing(assembly, state, start, memory.rows.size - tested), rows, state)
     own, rival = own[~np.isnan(own)], errors[-tested:][~np.isnan(own)]
     if own.mean() <= (_LEAD if is_alike else _LEAD_ELSEWHERE) * rival.mean() or np.median(own) <= np.median(rival):
         return None

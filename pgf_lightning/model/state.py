@@ -73,7 +73,8 @@ class ModelState(NamedTuple):
 
     def network_inputs(self, x: Tensor) -> Tensor:
         inputs = self.encoding.expanded(x)
-        return self.encoding.inputs.standardize(inputs) if self.architecture.standardize else inputs
+        inputs = self.encoding.inputs.standardize(inputs) if self.architecture.standardize else inputs
+        return self.encoding.layout(inputs) if self.encoding.layout else inputs
 
     def admitted(self, rows: Rows) -> Rows:
         """The network's inputs and the targets of the rows that pass the gate."""

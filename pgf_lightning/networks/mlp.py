@@ -54,15 +54,22 @@ class MLP:
         activation: ActivationName = "relu",
         skip: bool = False,
     ) -> None:
-        self.shapes = [(units, inputs + 1) for inputs, units in pairwise([num_inputs, *hidden, num_outputs])]
+        shapes = [(units, inputs + 1) for inputs, units in pairwise([num_inputs, *hidden, num_outputs])]
         self.skip = skip and bool(hidden)
-        if self.skip:
-            self.shapes[-1] = (num_outputs, hidden[-1] + num_inputs + 1)
-        self.layer_sizes: Sequence[int] = [units * fan_in for units, fan_in in self.shapes]
-        self.num_weights = sum(self.layer_sizes)
+        self._take_shapes([*shapes[:-1], (num_outputs, hidden[-1] + num_inputs + 1)] if self.skip else shapes)
         self.input_shape, self.num_outputs = torch.Size([num_inputs]), num_outputs
         self.width = max([*hidden, num_outputs])
         self.activation = ACTIVATIONS[activation]
+
+    def _take_shapes(self, shapes: list[tuple[int, int]]) -> None:
+        self.shapes = shapes
+        self.layer_sizes: Sequence[int] = [units * fan_in for units, fan_in in shapes]
+        self.num_weights = sum(self.layer_sizes)
+
+    def split(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """What the first layer and the skip path take of rows x, each with a last column of ones."""
+        inputs = with_ones(x)
+        return inputs, inputs
 
     def layers(self, weights: Tensor) -> list[Tensor]:
         """Views (..., units, inputs + 1) of weights (..., D)."""
@@ -77,11 +84,11 @@ class MLP:
         return partial(self._through, [layer.contiguous() for layer in self.layers(weights.float())])
 
     def _through(self, layers: list[Tensor], x: Tensor) -> Tensor:
-        inputs = _with_ones(x.float()).T
-        values = layers[0] @ inputs  # (S, units, n)
+        first, skipping = self.split(x.float())
+        values = layers[0] @ first.T  # (S, units, n)
         for layer in layers[1:]:
             units = values.shape[1]
-            direct = layer[..., -1:] if layer.shape[2] == units + 1 else layer[..., units:] @ inputs
+            direct = layer[..., -1:] if layer.shape[2] == units + 1 else layer[..., units:] @ skipping.T
             values = torch.baddbmm(direct, layer[..., :units], self.activation.in_place(values))
         return values.mT
 
@@ -135,12 +142,13 @@ class MLP:
     def _backpropagate(self, weights: Tensor, x: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """The outputs (M, n, K), each layer's inputs (M, n, ·), and the gradients (M, n K, ·) at hidden layers."""
         # By hand, because autograd's overhead on one row is several times the whole update.
-        layers, inputs = self.layers(weights), [_with_ones(x).expand(weights.shape[0], -1, -1)]
+        first, skipping = (part.expand(weights.shape[0], -1, -1) for part in self.split(x))
+        layers, inputs = self.layers(weights), [first]
         values = [inputs[0].bmm(layers[0].mT)]
         for layer in layers[1:]:
             active = self.activation.forward(values[-1])
             skips = self.skip and layer is layers[-1]
-            inputs.append(torch.cat([active, inputs[0]], 2) if skips else _with_ones(active))
+            inputs.append(torch.cat([active, skipping], 2) if skips else with_ones(active))
             values.append(inputs[-1].bmm(layer.mT))
 
         count, gradients = self.num_outputs, list[Tensor]()
@@ -153,5 +161,5 @@ class MLP:
         return values[-1], inputs, gradients
 
 
-def _with_ones(values: Tensor) -> Tensor:
+def with_ones(values: Tensor) -> Tensor:
     return torch.constant_pad_nd(values, (0, 1), 1.0)

@@ -1,0 +1,89 @@
+"""What remembered rows say about a warped model's noise. In a linearised model, leaving a row out costs nothing."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pgf_lightning.distributions import GaussianPrediction
+from pgf_lightning.distributions.warped import NORMAL_KNOTS, ResidualShape, WarpedPrediction
+from pgf_lightning.filter.covariances import Information
+from pgf_lightning.filter.sites import chunk_rows
+from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.errors import from_stuck_source
+from pgf_lightning.model.state import ModelState
+
+_LEAST_ROWS = 16
+_LEVERED_ROWS, _SHAPED_ROWS = 256, 1024  # A row's leverage costs as much as absorbing it, so the others get the mean of these.
+_MOST_LEVERAGE = 0.9
+_TAIL_ROWS = 4.0  # With so many residuals beyond it, a quantile is trusted as much as the Gaussian's.
+_LEAST_SLOPE = 0.02
+_MOST_GAIN = 1.5
+OPTIMISM = 0.25
+
+
+class _Residuals(NamedTuple):
+    """Of n rows that the belief holds, on the standardised warped scale."""
+
+    x: Tensor  # The network's inputs.
+    y: Tensor  # In the data's units.
+    residuals: Tensor  # (M, n, T)
+    leverage: Tensor  # (M, n, T)
+    noise: Tensor  # (M, n, T)
+
+
+def with_fitted_noise(assembly: Assembly, state: ModelState) -> ModelState:
+    """With the profile and the level that the residuals show."""
+    if not ((response := state.encoding.response) and (found := _residuals(assembly, state, _LEVERED_ROWS))):
+        return state
+    squares = found.residuals.square() / (1 - found.leverage)
+    profile, _ = response.profile.fitted(found.x, squares.mean(0))
+    level = (squares / profile(found.x)).mean(1)[assembly.members.start : assembly.members.stop]
+    noise = state.filter.noise.at_level(level, len(found.y))
+    encoding = state.encoding._replace(response=response._replace(profile=profile))
+    return state._replace(encoding=encoding, filter=state.filter._replace(noise=noise))
+
+
+def with_residual_shape(assembly: Assembly, state: ModelState) -> ModelState:
+    """The one under which each row would have been predicted best without it."""
+    if not ((response := state.encoding.response) and (found := _residuals(assembly, state, _SHAPED_ROWS))):
+        return state
+    # The linearisation point was fitted to the same rows too.
+    residuals = found.residuals / (1 - found.leverage) / (1 - found.leverage.mean(1, keepdim=True)) ** OPTIMISM
+    epistemic = (found.noise * found.leverage / (1 - found.leverage)).mean(0) + residuals.var(0, correction=0)
+    residuals, noise = residuals.mean(0), found.noise.mean(0)
+    shape = ResidualShape.gaussian(response.center)
+    shape = shape._replace(quantiles=_quantiles(residuals / (epistemic + noise).sqrt()))
+
+    center, variance = response.warp(found.y) - response.std * residuals, response.std.square()
+    latent = GaussianPrediction(center, variance * epistemic, variance * noise)
+    gain = found.y.mean(0) / WarpedPrediction(latent, response.warp, shape).mean.mean(0)
+    gain = gain.nan_to_num(1.0).clamp(1 / _MOST_GAIN, _MOST_GAIN).where(response.warp.floor == 0, 1.0)
+    return state._replace(encoding=state.encoding._replace(response=response._replace(shape=shape._replace(gain=gain))))
+
+
+def _quantiles(residuals: Tensor) -> Tensor:
+    """(T, Q), of residuals (n, T). Few rows keep them near those of the Gaussian that fits best."""
+    knots = residuals.new_tensor(NORMAL_KNOTS)
+    beyond = len(residuals) * torch.special.ndtr(-knots.abs())
+    gaussian = residuals.square().mean(0).sqrt().clamp(min=_LEAST_SLOPE)[:, None] * knots
+    quantiles = gaussian.lerp(residuals.quantile(torch.special.ndtr(knots), dim=0).T, beyond / (beyond + _TAIL_ROWS))
+    return (quantiles - _LEAST_SLOPE * knots).cummax(1).values + _LEAST_SLOPE * knots
+
+
+def _residuals(assembly: Assembly, state: ModelState, levered: int) -> _Residuals | None:
+    """Of all members. The first `levered` rows get their own leverage."""
+    state = state.gathered()
+    rows, config, after = state.memory.rows, assembly.filter(state), state.filter
+    x, y = state.admitted(rows.without(rows.y.new_tensor(from_stuck_source(assembly, state), dtype=torch.bool)))
+    if len(y) < _LEAST_ROWS:
+        return None
+    network, held, units = config.subspace.network, Information.of(after.belief.held), assembly.units(state)
+    noise = units.at(x).with_noise(after.noise.median).noise
+    residuals = units.standardize(y) - network.extrapolate(after.point, after.belief.mean, x)
+    parts = x[:levered].split(chunk_rows(config, len(noise)))
+    variances = torch.cat([held.whiten(network.linearize(after.point, part)[1]).square().sum(2) for part in parts], 1)
+    own = (variances.view(len(noise), -1, y.shape[1]) / noise[:, :levered]).clamp(max=_MOST_LEVERAGE)
+    leverage = torch.cat([own, own.mean(1, keepdim=True).expand(-1, len(y) - own.shape[1], -1)], 1)
+    found = assembly.of_all_members(torch.stack([residuals, leverage, noise], 1).cpu()).to(y.device)
+    return _Residuals(x, y, *found.unbind(1))
