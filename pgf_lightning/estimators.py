@@ -51,9 +51,9 @@ class _Estimator(BaseEstimator, Settings):
         inputs, settings = self._inputs_to_learn(learner, schema, cells), learner.settings
         rows = learner.checked(inputs, y)
         learner.prepare(rows)
-        passes = min(affordable_passes(learner.filter, rows.size, settings.members), _MOST_PASSES)
-        self.n_iter_ = passes if self.max_epochs == "auto" else int(self.max_epochs)
-        driver.FitDriver(learner, RowStream(rows, self.shuffle, settings.seed, "row {}".format)).run(self.n_iter_)
+        passes = min(affordable_passes(learner.filter, rows.size, learner.members), _MOST_PASSES)
+        fit = driver.FitDriver(learner, RowStream(rows, self.shuffle, settings.seed, "row {}".format))
+        self.n_iter_ = fit.run(passes, may_stop=True) if self.max_epochs == "auto" else fit.run(int(self.max_epochs))
         self.learner_ = learner
 
     def _partial_fit(self, x: Any, y: np.ndarray) -> None:

@@ -33,7 +33,9 @@ _GAINS = {
     (True, True): [3.0, 1.0, 30.0],
 }
 _ADDITIVE_GAINS = {False: [1.5, 1.0, 4.0], True: [1.5, 1.0, 8.0]}
-_HIDDEN_WEIGHTS, _FEWEST_UNITS, _MOST_UNITS = 450, 6, 40  # Beside an additive model. Twice as many gained nothing.
+# Beside an additive model. Two small members beat a large one at the same cost.
+_FEWEST_WEIGHTS, _MOST_WEIGHTS, _ROWS_PER_WEIGHT = 250, 450, 18
+_FEWEST_UNITS, _MOST_UNITS = 6, 40
 
 
 class Architecture(NamedTuple):
@@ -68,25 +70,13 @@ def standardization(settings: Settings) -> bool | Literal["range"]:
     return settings.network is None if settings.standardize is None else settings.standardize
 
 
-def suits_additive(settings: Settings) -> bool:
-    """Whether the settings ask for an additive model, and for nothing that rules it out."""
-    return (
-        settings.additive
-        and settings.network is None
-        and settings.hidden != []
-        and settings.subspace in ("auto", "outputs")
-        and settings.covariance in ("auto", "full")
-        and settings.prior == "fan_in"
-        and standardization(settings) is True
-        and not (settings.process_noise or settings.forgetting)
-    )
-
-
 @torch.inference_mode(False)  # A user's module must stay fit for autograd.
-def resolve(settings: Settings, inputs: Scale, num_outputs: int, classifies: bool, layout: Layout | None = None) -> Architecture:
+def resolve(settings: Settings, inputs: Scale, num_outputs: int, classifies: bool, layout: Layout | None = None, rows: int = 0) -> Architecture:
+    """An additive model has a `layout`, which was made from so many `rows`."""
     example = inputs.example(standardization(settings))
     if layout:
-        units = min(max(_HIDDEN_WEIGHTS // (len(layout.seen) + 1 + num_outputs), _FEWEST_UNITS), _MOST_UNITS)
+        weights = min(max(rows // _ROWS_PER_WEIGHT, _FEWEST_WEIGHTS), _MOST_WEIGHTS)
+        units = min(max(weights // (len(layout.seen) + 1 + num_outputs), _FEWEST_UNITS), _MOST_UNITS)
         gains, hidden = _ADDITIVE_GAINS[classifies], settings.hidden or [units]
         chosen = Architecture("outputs", "full", True, gains, hidden, settings.activation or "gelu", skip=True)
     elif settings.network is None:

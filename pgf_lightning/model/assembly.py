@@ -15,12 +15,12 @@ from pgf_lightning.filter.members import join_members
 from pgf_lightning.filter.sampling.sample_set import SampleSet
 from pgf_lightning.filter.structure import Structure
 from pgf_lightning.likelihoods import Categorical, Gaussian, Likelihood, LocationLikelihood, Units
-from pgf_lightning.model.architecture import Architecture, standardization, suits_additive
+from pgf_lightning.model.architecture import Architecture, standardization
 from pgf_lightning.model.encoding import Encoding, Rules
 from pgf_lightning.model.features import Kind
 from pgf_lightning.model.layout import Layout
 from pgf_lightning.model.priors import member_prior
-from pgf_lightning.model.settings import Settings
+from pgf_lightning.model.settings import Settings, member_count, suits_additive
 from pgf_lightning.model.state import ModelState
 from pgf_lightning.networks import AdditiveMLP, ModuleNetwork
 
@@ -45,7 +45,7 @@ class Assembly:
         sample_set: type[SampleSet] = SampleSet,
     ) -> None:
         self.settings, self.likelihood, self.kinds = settings, cast(Likelihood, settings.likelihood), kinds
-        self.members, self.sample_set = members or range(settings.members), sample_set
+        self.members, self.sample_set = members or range(member_count(settings)), sample_set
         self.grows = settings.network is None
         self.drifts = bool(settings.process_noise or settings.forgetting)
         self.revises = settings.memory > 0 and not self.drifts  # Replay would mix up old rows and new.
@@ -156,7 +156,7 @@ class Assembly:
     def _build(self, architecture: Architecture, example: Tensor, layout: Layout | None, num_outputs: int, num_targets: int) -> Filter:
         settings, subspace = self.settings, architecture.build(self.settings, example, num_outputs, layout)
         network, sampler, step = subspace.network, settings.sampler, settings.step_size
-        _check_size(Structure(architecture.covariance, network.layer_sizes, settings.rank), settings.members, example)
+        _check_size(Structure(architecture.covariance, network.layer_sizes, settings.rank), member_count(settings), example)
         if isinstance(network, ModuleNetwork) and isinstance(subspace, OutputSpace):
             network.check_differentiable()
         if isinstance(sampler, str):

@@ -19,7 +19,7 @@ _MOST_LEVERAGE = 0.9
 _TAIL_ROWS = 4.0  # With so many residuals beyond it, a quantile is trusted as much as the Gaussian's.
 _LEAST_SLOPE = 0.02
 _MOST_GAIN = 1.5
-OPTIMISM = 0.25
+_OPTIMISM = 0.5
 
 
 class _Residuals(NamedTuple):
@@ -49,7 +49,7 @@ def with_residual_shape(assembly: Assembly, state: ModelState) -> ModelState:
     if not ((response := state.encoding.response) and (found := _residuals(assembly, state, _SHAPED_ROWS))):
         return state
     # The linearisation point was fitted to the same rows too.
-    residuals = found.residuals / (1 - found.leverage) / (1 - found.leverage.mean(1, keepdim=True)) ** OPTIMISM
+    residuals = found.residuals / (1 - found.leverage) / (1 - found.leverage.mean(1, keepdim=True)) ** _OPTIMISM
     epistemic = (found.noise * found.leverage / (1 - found.leverage)).mean(0) + residuals.var(0, correction=0)
     residuals, noise = residuals.mean(0), found.noise.mean(0)
     shape = ResidualShape.gaussian(response.center)

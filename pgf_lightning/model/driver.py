@@ -3,12 +3,14 @@
 Each row counts exactly once. The model's own count says where a fit stands, and the source of rows follows it.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import StepInfo
+from pgf_lightning.model.evidence import has_stalled, log_evidence
 from pgf_lightning.model.learner import Learner
 from pgf_lightning.model.moving_source import MovingSource
 from pgf_lightning.model.state import Counters, Fit, PastFit
@@ -60,14 +62,18 @@ class FitDriver:
         elif learner.state:  # A new model's first row begins a fit by itself.
             self._begin(Fit())
 
-    def run(self, passes: int) -> None:
-        """Go through the stream, where no Trainer does."""
+    def run(self, passes: int, may_stop: bool = False) -> int:
+        """Go through the stream, where no Trainer does. Returns how often: with `may_stop`, while that pays."""
         assert self.stream is not None
+        evidence = math.nan
         for epoch in range(passes):
             for x, y in self.stream.blocks(epoch):
                 self.absorb(self.learner.checked(x, y))
             self.report()
+            if may_stop and has_stalled(evidence, evidence := log_evidence(self.learner)):
+                break
         self.conclude()
+        return epoch + 1
 
     def absorb(
         self, rows: Rows, by: Callable[[Rows], list[StepInfo]] | None = None, concludes: bool = False

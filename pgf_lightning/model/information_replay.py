@@ -127,7 +127,7 @@ def reweighted(state: FilterState, base: Belief | None, weight: float) -> Belief
 def _next_prior(assembly: Assembly, state: ModelState, rows: int) -> Prior:
     config, after = assembly.filter(state), state.filter
     if isinstance(network := config.subspace.network, AdditiveMLP) and state.encoding.layout:
-        return relevant_prior(network, state.encoding.layout, after.prior, after.belief.mean, after.belief.variance)
+        return relevant_prior(network, state.encoding.layout, after, rows)
     return learnt_prior(config, after, assembly.initial_prior(state), rows)
 
 

@@ -22,7 +22,7 @@ from pgf_lightning.model.features import Kind
 from pgf_lightning.model.information_replay import anchored
 from pgf_lightning.model.memory import NEVER
 from pgf_lightning.model.relearning import can_revise, revised
-from pgf_lightning.model.settings import Settings, checked
+from pgf_lightning.model.settings import Settings, checked, member_count
 from pgf_lightning.model.state import Counters, Fit, ModelState
 
 
@@ -49,6 +49,10 @@ class Learner:
     def likelihood(self) -> Likelihood:
         """That of the settings, until a further class comes."""
         return self.assembly.likelihood_of(self.state)
+
+    @property
+    def members(self) -> int:
+        return member_count(self.settings)
 
     @property
     def counters(self) -> Counters:

@@ -37,7 +37,7 @@ def _architecture(assembly: Assembly, state: ModelState | None, encoding: Encodi
         widths = (state.encoding.inputs.center.shape, state.num_outputs) == (encoding.inputs.center.shape, outputs)
         if not assembly.grows or (widths and not state.grown_prior):
             return state.architecture
-    return resolve(assembly.settings, encoding.inputs, outputs, assembly.likelihood.classifies, encoding.layout)
+    return resolve(assembly.settings, encoding.inputs, outputs, assembly.likelihood.classifies, encoding.layout, encoding.rows)
 
 
 def lacks_layout(assembly: Assembly, encoding: Encoding, outputs: int, rows: int) -> bool:

@@ -10,6 +10,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from pgf_lightning.filter import FilterState
 from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.model.layout import Layout
 from pgf_lightning.networks import AdditiveMLP
@@ -17,9 +18,8 @@ from pgf_lightning.networks import AdditiveMLP
 _PSEUDO_COUNT = 2.0
 _MAX_STEP = 4.0  # The weights need time to follow.
 _NARROWEST = 1e-10
-SHRINK = 0.5
-GROW=1
-FALL=0
+_SCARCE = 0.1  # Of  noise share × weights / rows.
+_LAYER_GROWTH = 1.3  # Or a layer would make up for pruned inputs, and overfit.
 
 
 class Kind(IntEnum):
@@ -43,13 +43,19 @@ def stepped(groups: Tensor, kinds: Tensor, variance: Tensor, squares: Tensor, un
     return variance.where(kinds[groups] == Kind.FIXED, learnt)
 
 
-def relevant_prior(network: AdditiveMLP, layout: Layout, prior: Prior, mean: Tensor, uncertainty: Tensor) -> Prior:
-    """One step, for a belief with this mean and these variances."""
-    groups, kinds = _weight_groups(network, layout)
-    variance = stepped(groups, kinds, prior.variance, (mean - prior.mean).square(), uncertainty)
-    variance = variance.minimum(prior.variance * GROW).where(kinds[groups] == Kind.LAYER, variance)
-    variance = variance.maximum(prior.variance * FALL).where(kinds[groups] == Kind.LAYER, variance)
-    return Prior(prior.mean * (variance / prior.variance).clamp(max=1) ** SHRINK, variance)
+def relevant_prior(network: AdditiveMLP, layout: Layout, state: FilterState, rows: int) -> Prior:
+    """One step, in a fit of `rows` rows.
+
+    On precise data the rule prunes hidden weights before they have found their use. So for those it slows down
+    with the error that fitting every weight would add.
+    """
+    (groups, kinds), (start, variance), belief = _weight_groups(network, layout), state.prior, state.belief
+    step = stepped(groups, kinds, variance, (belief.mean - start).square(), belief.variance) / variance
+    noise = state.noise.median.mean(1, keepdim=True) if state.noise.mean.numel() else torch.ones_like(start[:, :1])
+    pace = (noise * network.num_weights / rows / _SCARCE).clamp(max=1)
+    step = step.where(kinds[groups] < Kind.HIDDEN_INPUT, step**pace)
+    step = step.where(kinds[groups] != Kind.LAYER, step.clamp(max=_LAYER_GROWTH))
+    return Prior(start * step.clamp(max=1).sqrt(), variance * step)  # The drawn means shrink too.
 
 
 def _weight_groups(network: AdditiveMLP, layout: Layout) -> tuple[Tensor, Tensor]:

@@ -40,6 +40,7 @@ class Settings:
         covariance: How much of the weights' covariance to keep. `auto` keeps as much as is affordable.
         rank: How many directions `low_rank` keeps.
         members: Independent filters from different prior draws, run as one batch and predicted as a mixture.
+            By default one, and two for an additive model.
         num_samples: Samples in each progression step. By default about 20 for each dimension of the subspace.
         sampler: The paper's optimised `lcd` points, `random` ones, or your own `Sampler`.
         step_size: A fixed share of the likelihood for each progression step, or your own `StepRule`. By default
@@ -69,7 +70,7 @@ class Settings:
     subspace: Literal["auto", SubspaceName] = "auto"
     covariance: Literal["auto", CovarianceForm] = "auto"
     rank: int = 32
-    members: int = 1
+    members: int | None = None
     num_samples: int | None = None
     sampler: Literal["lcd", "random"] | Sampler = "lcd"
     step_size: float | StepRule | None = None
@@ -98,6 +99,7 @@ def checked(given: Settings) -> Settings:
     if not isinstance(settings.likelihood, Likelihood):
         settings.likelihood = LIKELIHOODS[settings.likelihood or "gaussian"]()
     check_numbers(settings)
+    settings.members = member_count(settings)
     check_range("members", settings.members, "[", 1, 1000, "]", whole=True)
     check_range("memory", settings.memory, "[", 0, 10**7, "]", whole=True)
     for name in ("learn_prior", "additive", "warp"):
@@ -108,6 +110,24 @@ def checked(given: Settings) -> Settings:
         check_range("step_size", settings.step_size, "[", 1 / settings.max_steps_per_row, 1, "]")
     _check_network(settings)
     return settings
+
+
+def suits_additive(settings: Settings) -> bool:
+    """Whether the settings ask for an additive model, and for nothing that rules it out."""
+    return (
+        settings.additive
+        and settings.network is None
+        and settings.hidden != []
+        and settings.subspace in ("auto", "outputs")
+        and settings.covariance in ("auto", "full")
+        and settings.prior == "fan_in"
+        and settings.standardize in (None, True)
+        and not (settings.process_noise or settings.forgetting)
+    )
+
+
+def member_count(settings: Settings) -> int:
+    return 1 + suits_additive(settings) if settings.members is None else settings.members
 
 
 def plain(value: Any) -> Any:

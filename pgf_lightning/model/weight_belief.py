@@ -73,8 +73,8 @@ def set_belief(learner: Learner, value: Any) -> None:
         belief = structure.belief_from(value[0], value[1], learner.device)
     else:
         raise ValueError("a belief is a pair (mean, covariance), a MultivariateNormal or another model's belief")
-    if len(belief.mean) != learner.settings.members:
-        raise ValueError(f"the model has {learner.settings.members} members, but the belief {len(belief.mean)}")
+    if len(belief.mean) != learner.members:
+        raise ValueError(f"the model has {learner.members} members, but the belief {len(belief.mean)}")
     state = learner.without_rows().current.without_fit()
     state = state._replace(
         filter=state.filter._replace(belief=belief, anchor=anchor), fit=Fit(state.counters.rows, base=belief)

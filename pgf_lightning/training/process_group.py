@@ -26,13 +26,13 @@ from pgf_lightning.model.state import ModelState
 class ProcessGroup:
     def __init__(self, learner: Learner) -> None:
         self.learner, self.worker = learner, copy.copy(learner)
-        self.shares_members = learner.settings.members >= distributed.get_world_size()
+        self.shares_members = learner.members >= distributed.get_world_size()
         self.worker.assembly = self._assembly()
 
     def _assembly(self) -> Assembly:
         settings, kinds = self.learner.settings, self.learner.assembly.kinds
         if self.shares_members:
-            return _SharedAssembly(settings, kinds, members=_own_share(settings.members))
+            return _SharedAssembly(settings, kinds, members=_own_share(self.learner.members))
         return Assembly(settings, kinds, sample_set=_SharedSampleSet)
 
     def absorb(self, rows: Rows) -> list[StepInfo]:
