@@ -1,5 +1,6 @@
 # An overlay for data that fits in memory: pgf fit --config uci --config accurate
 model:
   subspace: outputs
+  additive: true
 trainer:
   max_epochs: 10

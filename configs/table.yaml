@@ -1,6 +1,7 @@
 # Your own table: pgf fit --config table --data.path houses.csv --data.target price
 model:
   subspace: outputs
+  additive: true
 data:
   class_path: TableDataModule
 trainer:

@@ -41,6 +41,8 @@ class _Estimator(BaseEstimator, Settings):
     max_epochs: int | str = "auto"
     shuffle: bool = True
     categorical: Any = None
+    numeric: Any = None
+    ignore: Any = None
     random_state: Any = 0
 
     def _fit(self, x: Any, y: np.ndarray) -> None:
@@ -101,9 +103,8 @@ class _Estimator(BaseEstimator, Settings):
     def _infer_schema(self, sample: Chunk, is_start: bool = False) -> Schema:
         if self.network is not None:  # It expects the columns that it was made for, and no others.
             return numeric_schema(sample.names, len(sample.names), 0)
-        return infer_schema(
-            sample, Hints(targets=(), categorical=listed(self.categorical)), Spelling(), is_start=is_start
-        )
+        hints = Hints((), None, listed(self.categorical), listed(self.numeric), listed(self.ignore))
+        return infer_schema(sample, hints, Spelling(), is_start=is_start)
 
     def _cells(self, x: Any, y: np.ndarray | None, reset: bool) -> Chunk:
         """A DataFrame's columns match by name, and an array's by position."""
@@ -130,13 +131,17 @@ class _Estimator(BaseEstimator, Settings):
 class PGFRegressor(RegressorMixin, _Estimator):
     """A Bayesian neural network for regression. X is (n, columns), and may hold categories, dates and missing cells.
 
-    It takes all the [settings][pgf_lightning.model.settings.Settings], with `subspace="outputs"` by default, and
-    those below. With a `network`, X must hold only numbers. A call that raises a `ValueError` changes nothing.
+    It takes all the [settings][pgf_lightning.model.settings.Settings], with `subspace="outputs"` and
+    `additive=True` by default, and those below.
+
+    With a `network`, X must hold only numbers. A call that raises a `ValueError` changes nothing.
 
     Args:
-        max_epochs (int | str): Passes over the rows in `fit`. "auto" is up to 10, as far as the data is small enough.
+        max_epochs (int | str): Passes over the rows in `fit`. "auto" is up to 10, while they pay and are affordable.
         shuffle (bool): Whether `fit` shuffles its first pass. `partial_fit` keeps the order.
         categorical (list | None): Columns to treat as categories, by name or position.
+        numeric (list | None): Columns to treat as numbers.
+        ignore (list | None): Columns to leave out.
         random_state (int | RandomState | None): The seed, unless `seed` is set.
 
     Examples:

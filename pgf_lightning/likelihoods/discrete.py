@@ -12,7 +12,7 @@ from pgf_lightning.distributions.outputs import Outputs, SampledOutputs
 from pgf_lightning.likelihoods.base import Likelihood, Summary, Units
 
 _MAX_LOG_RATE = 50.0  # Keeps far extrapolations finite.
-_LONGEST_STEP = 6.0  # In a logit. A label that was thought impossible has no curvature, and would call for any.
+_LONGEST_STEP = 10.0  # In a logit. A label that was thought impossible has no curvature, and would call for any.
 
 
 class ClassLikelihood(Likelihood):

@@ -32,7 +32,6 @@ _GAINS = {
     (True, False): [1.5, 1.0, 4.0],
     (True, True): [3.0, 1.0, 30.0],
 }
-_ADDITIVE_GAINS = {False: [1.5, 1.0, 4.0], True: [1.5, 1.0, 8.0]}
 # Beside an additive model. Two small members beat a large one at the same cost.
 _FEWEST_WEIGHTS, _MOST_WEIGHTS, _ROWS_PER_WEIGHT = 250, 450, 18
 _FEWEST_UNITS, _MOST_UNITS = 6, 40
@@ -77,7 +76,7 @@ def resolve(settings: Settings, inputs: Scale, num_outputs: int, classifies: boo
     if layout:
         weights = min(max(rows // _ROWS_PER_WEIGHT, _FEWEST_WEIGHTS), _MOST_WEIGHTS)
         units = min(max(weights // (len(layout.seen) + 1 + num_outputs), _FEWEST_UNITS), _MOST_UNITS)
-        gains, hidden = _ADDITIVE_GAINS[classifies], settings.hidden or [units]
+        gains, hidden = _GAINS[True, False], settings.hidden or [units]
         chosen = Architecture("outputs", "full", True, gains, hidden, settings.activation or "gelu", skip=True)
     elif settings.network is None:
         chosen = _resolve_mlp(settings, example, num_outputs, classifies)

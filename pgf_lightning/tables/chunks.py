@@ -31,6 +31,7 @@ class Chunk(NamedTuple):
     columns: list[np.ndarray]  # Each holds numbers, datetime64 values or objects such as text.
     places: np.ndarray  # Each row's number, for messages.
     unit: str = "row"  # What those numbers count: lines of a file, or rows.
+    categorical: frozenset[str] = frozenset()  # The columns that a DataFrame has declared to hold categories.
 
     @property
     def size(self) -> int:
@@ -81,15 +82,19 @@ def frame_chunk(frame: Any, first_row: int = 0) -> Chunk:
     if isinstance(frame, np.ndarray):
         names = [str(index) for index in range(frame.shape[1])]
         columns = list(frame.T if frame.dtype.kind in "fiu" else frame.T.astype(object))
+        declared = frozenset[str]()
     else:
+        declared = frozenset(str(name) for name in frame.select_dtypes("category"))
         names, columns = ([str(name) for name in frame.columns], [_cells(series) for _, series in frame.items()])
         check_names(names, "the table")
-    return Chunk(names, columns, np.arange(first_row, first_row + len(frame)))
+    return Chunk(names, columns, np.arange(first_row, first_row + len(frame)), categorical=declared)
 
 
 def _cells(series: pd.Series) -> np.ndarray:
     if series.dtype.kind == "M":
         return (series.dt.tz_convert(None) if series.dt.tz else series).to_numpy("datetime64[us]")
+    if series.dtype.kind == "m":
+        return (series / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
     if series.dtype.kind in "fiu":
         return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.to_numpy(float, na_value=np.nan)
     return series.to_numpy(object)

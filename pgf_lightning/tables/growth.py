@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgf_lightning.tables.chunks import Chunk, name_key
-from pgf_lightning.tables.inference import MAX_CLASSES, is_named_like_identifier, kind_of, refuse_units, spelt
+from pgf_lightning.tables.inference import MAX_CLASSES, is_nameless, kind_of, refuse_units, spelt
 from pgf_lightning.tables.schema import Column, Schema, category_key
 from pgf_lightning.tables.spelling import Spelling
 
@@ -45,7 +45,7 @@ def _new_columns(schema: Schema, chunk: Chunk) -> list[int]:
         index
         for index in new
         if not ((name := name_key(chunk.names[index])) in written or name.startswith(probabilities))
-        and not is_named_like_identifier(chunk.names[index])
+        and not is_nameless(chunk.names[index])
     ]
 
 

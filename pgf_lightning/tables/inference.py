@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgf_lightning.model.features import MAX_CATEGORIES, is_identifier
+from pgf_lightning.model.features import is_identifier
 from pgf_lightning.tables.chunks import Chunk, key, listed, name_key
 from pgf_lightning.tables.schema import Column, Schema, category_key, resolve_spelling, usual_decimal
 from pgf_lightning.tables.spelling import Spelling
@@ -18,7 +18,7 @@ from pgf_lightning.tables.spelling import Spelling
 MAX_CLASSES = 100
 _SAMPLE_ROWS = 20_000
 _VOTING_CELLS = 2_000
-_IDENTIFIER = re.compile(r"(.*[ _])?(id|index|idx)|no\.?|nr\.?|#|row|unnamed: \d+")
+_NAMELESS = re.compile(r"(unnamed: \d+)?")
 _MEASUREMENT = re.compile(r"[+-]?\d[\d.,]* ?[^\d\s.,].{0,7}")
 
 Name = str | int
@@ -103,6 +103,10 @@ def infer_schema(
     targets = filled[-1:] if hints.targets is None else [_find(sample, name) for name in hints.targets]
     if len(set(targets) - ignored) != len(targets):
         raise ValueError("a target is named twice, or is also ignored or the id")
+    # Numbers that a DataFrame calls categories are codes.
+    codes = {at for at in filled if sample.names[at] in sample.categorical and kinds[at] == "number"} - numeric
+    categorical |= codes - set(targets)
+    kinds |= dict.fromkeys(categorical & kinds.keys(), "category")
     typed = [index for index in filled if kinds[index] in ("number", "date")]
     spelling = resolve_spelling(given, sample, typed, Spelling(usual_decimal(delimiter)))
 
@@ -160,8 +164,9 @@ def kind_of(sample: Chunk, index: int, spelling: Spelling) -> str:
     return "category" if distinct else "empty"
 
 
-def is_named_like_identifier(name: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(key(name)))
+def is_nameless(name: str) -> bool:
+    """As the row numbers are that pandas and R write."""
+    return bool(_NAMELESS.fullmatch(key(name)))
 
 
 def refuse_units(sample: Chunk, index: int, spelling: Spelling) -> None:
@@ -187,11 +192,10 @@ def _input(sample: Chunk, index: int, kind: str, spelling: Spelling, insist: boo
             refuse_units(sample, index, spelling)
             if is_identifier(len(counts), sum(count for _, count in counts)):
                 return "an identifier or free text"
-        common = sorted(counts, key=lambda pair: -pair[1])[:MAX_CATEGORIES]
-        return replace(column, categories=[cell for cell, count in counts if (cell, count) in common])
+        return replace(column, categories=[cell for cell, _ in counts])
     values = column.values(sample, index, spelling)
-    if kind == "number" and not insist and is_named_like_identifier(column.name):
-        return "an identifier" if len(np.unique(values)) == len(values) > 20 and (values % 1 == 0).all() else column
+    if kind == "number" and not insist and is_nameless(column.name):
+        return "row numbers" if len(np.unique(values)) == len(values) > 20 and (values % 1 == 0).all() else column
     return column
 
 

@@ -28,6 +28,8 @@ def prediction_columns(prediction: Prediction, targets: list[Column], level: flo
             labels = target.categories or list(range(table.shape[1]))
             columns[f"{target.name}_label"] = np.array(labels, dtype=object)[table.argmax(1)]
             columns |= {f"{target.name}_prob_{label}": table[:, index] for index, label in enumerate(labels)}
+            if len(labels) > 2 and all(str(label).removesuffix(".0").isdecimal() for label in labels):  # Maybe a count.
+                columns[f"{target.name}_mean"] = table @ np.array(labels, float)
         return columns
     lower, upper = prediction.interval(level)
     parts = {"mean": prediction.mean, "std": prediction.stddev, "lower": lower, "upper": upper}
