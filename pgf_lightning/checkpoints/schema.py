@@ -140,7 +140,8 @@ def load_encoding(stored: Mapping[str, Tensor]) -> Encoding:
     inputs, targets = (Scale(**load(stored, _SCALE, prefix)) for prefix in ("inputs.", "targets."))
     bounds = [Bounds(**load(stored, _BOUNDS, prefix)) for prefix in ("gate.inputs.", "gate.targets.")]
     gate, rows = Gate(bounds[0], bounds[1], stored.get("gate.stuck")), int(stored["scale_rows"])
-    return Encoding(features, inputs, targets, gate, rows, _load_layout(stored), _load_response(stored))
+    learnt = _load_layout(stored), _load_response(stored), stored.get("noise_correlation")
+    return Encoding(features, inputs, targets, gate, rows, *learnt)
 
 
 def dump_tables(tables: KnownTables) -> dict[str, Any]:
@@ -213,6 +214,7 @@ def _dump_encoding(encoding: Encoding) -> dict[str, Any]:
         **dump(encoding.gate.targets, _BOUNDS, "gate.targets."),
         "gate.stuck": encoding.gate.stuck,
         "scale_rows": encoding.rows,
+        "noise_correlation": encoding.noise_correlation,
         **(_dump_layout(encoding.layout) if encoding.layout else {}),
         **(_dump_response(encoding.response) if encoding.response else {}),
     }

@@ -12,8 +12,8 @@ from pgf_lightning._utils.chunking import in_chunks
 from pgf_lightning._utils.interpolation import interpolate
 from pgf_lightning.distributions.base import Prediction, Shape
 
-NORMAL_KNOTS = (-2.6, -1.645, -0.9, -0.3, 0.3, 0.9, 1.645, 2.6)
-_NODES, _FARTHEST_NODE = 41, 4.5
+NORMAL_KNOTS = (-3.3, -2.6, -2.1, -1.645, -0.8, 0.0, 0.8, 1.645, 2.1, 2.6, 3.3)
+_NODES, _FARTHEST_NODE = 61, 4.5
 _CHUNK_ROWS = 4096
 
 

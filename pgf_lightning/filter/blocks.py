@@ -25,7 +25,13 @@ _FIRST_ADDED_ROWS, _MOST_ADDED_ROWS = 8, 512
 
 
 def absorb(
-    config: Filter, state: FilterState, x: Tensor, y: Tensor, units: Units, replay: Replay | None = None, closes: bool = False
+    config: Filter,
+    state: FilterState,
+    x: Tensor,
+    y: Tensor,
+    units: Units,
+    replay: Replay | None = None,
+    closes: bool = False,
 ) -> tuple[FilterState, list[StepInfo]]:
     """Absorb checked rows: the network's inputs x (n, ...), and targets y (n, T) in the data's units.
 

@@ -70,7 +70,9 @@ def laid_out(encoding: Encoding, rows: Rows, outputs: int, classifies: bool, war
     if not warp:
         return encoding._replace(layout=layout)
     inputs, seen = layout(z), torch.tensor(layout.seen, dtype=torch.int64, device=z.device)
-    profile = NoiseProfile.flat(seen, _level(inputs, functional.pad(fit.weights[kept], (0, 0, layout.effects.shape[1], 0))))
+    profile = NoiseProfile.flat(
+        seen, _level(inputs, functional.pad(fit.weights[kept], (0, 0, layout.effects.shape[1], 0)))
+    )
     response = Response(warp, scale.center, scale.unit, profile, ResidualShape.gaussian(scale.center))
     return encoding._replace(layout=layout, response=response)
 
@@ -168,7 +170,13 @@ def _layout(
     ]
     seen = (*range(len(summed)), *direct)
     variances = gain * fit.variances.where(kinds != Kind.FIXED, 1.0)
-    return Layout(evening, ramps, effects[kept], seen, terms.groups[kept], terms.kinds, variances[kept]), kept
+    # The hidden layer may take over a column's effect. An unseen category must stay as uncertain as it is here.
+    is_idle = terms.gram.diagonal() == 0
+    groups, kinds = (
+        terms.groups.masked_fill(is_idle, len(terms.kinds)),
+        functional.pad(terms.kinds, (0, 1), value=Kind.FIXED),
+    )
+    return Layout(evening, ramps, effects[kept], seen, groups[kept], kinds, variances[kept]), kept
 
 
 def _is_direct(feature: Feature, levels: int) -> bool:

@@ -70,7 +70,9 @@ def standardization(settings: Settings) -> bool | Literal["range"]:
 
 
 @torch.inference_mode(False)  # A user's module must stay fit for autograd.
-def resolve(settings: Settings, inputs: Scale, num_outputs: int, classifies: bool, layout: Layout | None = None, rows: int = 0) -> Architecture:
+def resolve(
+    settings: Settings, inputs: Scale, num_outputs: int, classifies: bool, layout: Layout | None = None, rows: int = 0
+) -> Architecture:
     """An additive model has a `layout`, which was made from so many `rows`."""
     example = inputs.example(standardization(settings))
     if layout:

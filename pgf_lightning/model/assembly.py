@@ -153,10 +153,14 @@ class Assembly:
             and not (self.settings.prior_variance or config.drifts)
         )
 
-    def _build(self, architecture: Architecture, example: Tensor, layout: Layout | None, num_outputs: int, num_targets: int) -> Filter:
+    def _build(
+        self, architecture: Architecture, example: Tensor, layout: Layout | None, num_outputs: int, num_targets: int
+    ) -> Filter:
         settings, subspace = self.settings, architecture.build(self.settings, example, num_outputs, layout)
         network, sampler, step = subspace.network, settings.sampler, settings.step_size
-        _check_size(Structure(architecture.covariance, network.layer_sizes, settings.rank), member_count(settings), example)
+        _check_size(
+            Structure(architecture.covariance, network.layer_sizes, settings.rank), member_count(settings), example
+        )
         if isinstance(network, ModuleNetwork) and isinstance(subspace, OutputSpace):
             network.check_differentiable()
         if isinstance(sampler, str):

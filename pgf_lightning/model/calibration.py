@@ -1,4 +1,4 @@
-"""What remembered rows say about a warped model's noise. In a linearised model, leaving a row out costs nothing."""
+"""What remembered rows say about the noise. In a linearised model, leaving a row out costs nothing."""
 
 from typing import NamedTuple
 
@@ -9,16 +9,20 @@ from pgf_lightning.distributions import GaussianPrediction
 from pgf_lightning.distributions.warped import NORMAL_KNOTS, ResidualShape, WarpedPrediction
 from pgf_lightning.filter.covariances import Information
 from pgf_lightning.filter.sites import chunk_rows
+from pgf_lightning.likelihoods import LocationLikelihood
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.errors import from_stuck_source
+from pgf_lightning.model.errors import from_stuck_source, residuals
 from pgf_lightning.model.state import ModelState
 
 _LEAST_ROWS = 16
-_LEVERED_ROWS, _SHAPED_ROWS = 256, 1024  # A row's leverage costs as much as absorbing it, so the others get the mean of these.
+_LEVERED_ROWS, _SHAPED_ROWS = (
+    256,
+    1024,
+)  # A row's leverage costs as much as absorbing it, so the others get the mean of these.
 _MOST_LEVERAGE = 0.9
-_TAIL_ROWS = 4.0  # With so many residuals beyond it, a quantile is trusted as much as the Gaussian's.
-_LEAST_SLOPE = 0.02
-_MOST_GAIN = 1.5
+_PIECE_ROWS = 10.0  # With so many rows in it, a piece of the shape is trusted as much as the Gaussian's.
+_LEAST_SLOPE, _LEAST_SCALE = 0.02, 0.1
+_MOST_GAIN = 3.0
 _OPTIMISM = 0.5
 
 
@@ -27,7 +31,7 @@ class _Residuals(NamedTuple):
 
     x: Tensor  # The network's inputs.
     y: Tensor  # In the data's units.
-    residuals: Tensor  # (M, n, T)
+    errors: Tensor  # (M, n, T)
     leverage: Tensor  # (M, n, T)
     noise: Tensor  # (M, n, T)
 
@@ -36,7 +40,7 @@ def with_fitted_noise(assembly: Assembly, state: ModelState) -> ModelState:
     """With the profile and the level that the residuals show."""
     if not ((response := state.encoding.response) and (found := _residuals(assembly, state, _LEVERED_ROWS))):
         return state
-    squares = found.residuals.square() / (1 - found.leverage)
+    squares = found.errors.square() / (1 - found.leverage)
     profile, _ = response.profile.fitted(found.x, squares.mean(0))
     level = (squares / profile(found.x)).mean(1)[assembly.members.start : assembly.members.stop]
     noise = state.filter.noise.at_level(level, len(found.y))
@@ -49,26 +53,42 @@ def with_residual_shape(assembly: Assembly, state: ModelState) -> ModelState:
     if not ((response := state.encoding.response) and (found := _residuals(assembly, state, _SHAPED_ROWS))):
         return state
     # The linearisation point was fitted to the same rows too.
-    residuals = found.residuals / (1 - found.leverage) / (1 - found.leverage.mean(1, keepdim=True)) ** _OPTIMISM
-    epistemic = (found.noise * found.leverage / (1 - found.leverage)).mean(0) + residuals.var(0, correction=0)
-    residuals, noise = residuals.mean(0), found.noise.mean(0)
+    errors = found.errors / (1 - found.leverage) / (1 - found.leverage.mean(1, keepdim=True)) ** _OPTIMISM
+    epistemic = (found.noise * found.leverage / (1 - found.leverage)).mean(0) + errors.var(0, correction=0)
+    errors, noise = errors.mean(0), found.noise.mean(0)
     shape = ResidualShape.gaussian(response.center)
-    shape = shape._replace(quantiles=_quantiles(residuals / (epistemic + noise).sqrt()))
+    shape = shape._replace(quantiles=_quantiles(errors / (epistemic + noise).sqrt()))
 
-    center, variance = response.warp(found.y) - response.std * residuals, response.std.square()
+    center, variance = response.warp(found.y) - response.std * errors, response.std.square()
     latent = GaussianPrediction(center, variance * epistemic, variance * noise)
     gain = found.y.mean(0) / WarpedPrediction(latent, response.warp, shape).mean.mean(0)
     gain = gain.nan_to_num(1.0).clamp(1 / _MOST_GAIN, _MOST_GAIN).where(response.warp.floor == 0, 1.0)
     return state._replace(encoding=state.encoding._replace(response=response._replace(shape=shape._replace(gain=gain))))
 
 
-def _quantiles(residuals: Tensor) -> Tensor:
-    """(T, Q), of residuals (n, T). Few rows keep them near those of the Gaussian that fits best."""
-    knots = residuals.new_tensor(NORMAL_KNOTS)
-    beyond = len(residuals) * torch.special.ndtr(-knots.abs())
-    gaussian = residuals.square().mean(0).sqrt().clamp(min=_LEAST_SLOPE)[:, None] * knots
-    quantiles = gaussian.lerp(residuals.quantile(torch.special.ndtr(knots), dim=0).T, beyond / (beyond + _TAIL_ROWS))
-    return (quantiles - _LEAST_SLOPE * knots).cummax(1).values + _LEAST_SLOPE * knots
+def with_noise_correlation(assembly: Assembly, state: ModelState) -> ModelState:
+    """Between several targets, from the latest rows. Each target adds one imaginary row without any."""
+    rows = state.memory.rows.part(max(state.memory.rows.size - _SHAPED_ROWS, 0))
+    if rows.y.shape[1] == 1 or not isinstance(assembly.likelihood, LocationLikelihood):
+        return state
+    if (rows := rows.without(state.encoding.gate.excludes(rows))).size < _LEAST_ROWS:
+        return state
+    errors = assembly.of_all_members(residuals(assembly, state, rows).cpu()).mean(0).to(rows.y)
+    errors = errors / errors.square().mean(0).sqrt().clamp(min=1e-150)
+    correlation = (errors.T @ errors / sum(errors.shape)).fill_diagonal_(1)
+    return state._replace(encoding=state.encoding._replace(noise_correlation=correlation))
+
+
+def _quantiles(errors: Tensor) -> Tensor:
+    """(T, Q), of standardised errors (n, T). A piece that few of them fall into keeps about the Gaussian's slope."""
+    knots = errors.new_tensor(NORMAL_KNOTS)
+    levels, middle = torch.special.ndtr(knots), len(knots) // 2
+    found, counts = errors.quantile(levels, dim=0).T, len(errors) * levels.diff()
+    gaussian = errors.square().mean(0).sqrt().clamp(min=_LEAST_SCALE)[:, None] * knots.diff()
+    rises = gaussian.lerp(found.diff(), counts / (counts + _PIECE_ROWS)).maximum(_LEAST_SLOPE * gaussian)
+    rises[:, [0, -1]] = rises.maximum(gaussian)[:, [0, -1]]  # These go on beyond all rows.
+    heights = torch.nn.functional.pad(rises.cumsum(1), (1, 0))
+    return heights + (found - heights)[:, middle, None]
 
 
 def _residuals(assembly: Assembly, state: ModelState, levered: int) -> _Residuals | None:
@@ -80,10 +100,10 @@ def _residuals(assembly: Assembly, state: ModelState, levered: int) -> _Residual
         return None
     network, held, units = config.subspace.network, Information.of(after.belief.held), assembly.units(state)
     noise = units.at(x).with_noise(after.noise.median).noise
-    residuals = units.standardize(y) - network.extrapolate(after.point, after.belief.mean, x)
+    errors = units.standardize(y) - network.extrapolate(after.point, after.belief.mean, x)
     parts = x[:levered].split(chunk_rows(config, len(noise)))
     variances = torch.cat([held.whiten(network.linearize(after.point, part)[1]).square().sum(2) for part in parts], 1)
     own = (variances.view(len(noise), -1, y.shape[1]) / noise[:, :levered]).clamp(max=_MOST_LEVERAGE)
     leverage = torch.cat([own, own.mean(1, keepdim=True).expand(-1, len(y) - own.shape[1], -1)], 1)
-    found = assembly.of_all_members(torch.stack([residuals, leverage, noise], 1).cpu()).to(y.device)
+    found = assembly.of_all_members(torch.stack([errors, leverage, noise], 1).cpu()).to(y.device)
     return _Residuals(x, y, *found.unbind(1))

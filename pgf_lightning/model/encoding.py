@@ -39,6 +39,7 @@ class Encoding(NamedTuple):
     rows: int  # How many it was taken from.
     layout: Layout | None = None  # Of an additive model.
     response: Response | None = None
+    noise_correlation: Tensor | None = None  # (T, T), once several targets have shown one.
 
     @classmethod
     def of(cls, rows: Rows, rules: Rules, features: Features | None = None, gate: Gate | None = None) -> "Encoding":

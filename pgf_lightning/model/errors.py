@@ -32,10 +32,12 @@ def measured(assembly: Assembly, state: ModelState) -> tuple[ModelState, np.ndar
 
 
 def squared_errors(assembly: Assembly, state: ModelState, rows: Rows, judge: ModelState | None = None) -> np.ndarray:
-    """Of each row's predicted mean, on the scale of the `judge`: by default the model's. For classes, the Brier score.
+    """For classes, the Brier score. Unlike a density, it does not reward a model for finding rows with less noise."""
+    return assembly.of_all_members(residuals(assembly, state, rows, judge).square_().sum(2).cpu()).mean(0).numpy()
 
-    Unlike a density, it does not reward a model for finding that some rows have less noise than others.
-    """
+
+def residuals(assembly: Assembly, state: ModelState, rows: Rows, judge: ModelState | None = None) -> Tensor:
+    """Of each member's predictions (M, n, ·), on the scale of the `judge`: by default the model's."""
     config, units, inputs = assembly.filter(state), assembly.units(state), state.network_inputs(rows.x)
     network, weights = config.subspace.network, state.filter.belief.mean
     if isinstance(config.subspace, OutputSpace):
@@ -46,8 +48,7 @@ def squared_errors(assembly: Assembly, state: ModelState, rows: Rows, judge: Mod
         means = Predictor(config, state.filter, units).predict_members(inputs).mean.view(len(weights), rows.size, -1)
     means, judge = units.response.warp.inverse(means) if units.response else means, judge or state
     errors = _scaled(assembly, judge, means) - _scaled(assembly, judge, _as_means(assembly, state, rows.y))
-    errors = errors.square_().div_(_relative_noise(judge, rows.x))
-    return assembly.of_all_members(errors.sum(2).cpu()).mean(0).numpy()
+    return errors / _relative_noise(judge, rows.x) ** 0.5
 
 
 def from_stuck_source(assembly: Assembly, state: ModelState) -> np.ndarray:

@@ -47,7 +47,9 @@ class Features:
     _plans: dict[torch.device, "_Plan"] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @classmethod
-    def of(cls, kinds: tuple[Kind, ...], x: Tensor, y: Tensor | None = None, all_levels: int | None = None) -> "Features":
+    def of(
+        cls, kinds: tuple[Kind, ...], x: Tensor, y: Tensor | None = None, all_levels: int | None = None
+    ) -> "Features":
         """Those that the cells x (n, columns) call for. Among too many levels, the targets y decide."""
         columns, items = x.T.cpu().numpy(), list[Feature]()
         levels = _chosen_levels(kinds, columns, y, all_levels)
@@ -176,7 +178,9 @@ def _chosen_levels(
     if all_levels is None:
         return {at: own[np.sort(np.argsort(-scores[at], kind="stable")[:MAX_CATEGORIES])] for at, own in codes.items()}
     pooled = np.sort(np.concatenate([[-np.inf] * (all_levels + 1), *scores.values()]))
-    return {at: own[(scores[at] > pooled[-all_levels - 1]) | (own == own[scores[at].argmax()])] for at, own in codes.items()}
+    return {
+        at: own[(scores[at] > pooled[-all_levels - 1]) | (own == own[scores[at].argmax()])] for at, own in codes.items()
+    }
 
 
 def _centred_ranks(values: np.ndarray) -> np.ndarray:
@@ -184,7 +188,9 @@ def _centred_ranks(values: np.ndarray) -> np.ndarray:
     return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, side="right")) / len(values) - 1
 
 
-def _of_column(index: int, kind: Kind, cells: np.ndarray, levels: np.ndarray | None, has_unseen: bool) -> Iterator[Feature]:
+def _of_column(
+    index: int, kind: Kind, cells: np.ndarray, levels: np.ndarray | None, has_unseen: bool
+) -> Iterator[Feature]:
     known = cells[~np.isnan(cells)]
     if not len(known):
         return

@@ -31,7 +31,9 @@ def learn(assembly: Assembly, before: ModelState | None, rows: Rows) -> Step:
         state = adapted(assembly, state, rows)
         admitted = state.admitted(rows)
 
-    after, infos = absorb(assembly.filter(state), state.filter, *admitted, assembly.units(state), closes=seen + rows.size == review_at)
+    after, infos = absorb(
+        assembly.filter(state), state.filter, *admitted, assembly.units(state), closes=seen + rows.size == review_at
+    )
     members, counters = len(assembly.members), state.counters if admitted.size else state.counters.judged([seen], [])
     capped = sum(len({at // members for at, each in enumerate(info.progress) if each.capped}) for info in infos)
     counters = counters._replace(rows=seen + rows.size, capped=counters.capped + capped)

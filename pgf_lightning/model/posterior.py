@@ -50,14 +50,14 @@ class Posterior(Predictor):
             each = self.predict(rows)
             slope = (each.epistemic_variance.flatten() / covariance.diagonal()).sqrt()
             mean, covariance = each.mean.flatten(), covariance * slope.outer(slope)
-            covariance.diagonal().add_(each.noise_variance.flatten(), alpha=noise)
+            covariance = self._with_noise(covariance, each.noise_variance) if noise else covariance
         elif noise:
             parts = self.predict_members(rows)
             if not isinstance(parts, GaussianPrediction):
                 raise ValueError("noise=True needs Gaussian noise. Other targets have no joint Gaussian")
             keep = torch.arange(size, device=mean.device) % outputs < len(self.units.target_std)
             mean, covariance = mean[keep], covariance[keep][:, keep]
-            covariance.diagonal().add_(parts.noise_variance.reshape(self.members, -1).mean(0))
+            covariance = self._with_noise(covariance, parts.noise_variance.reshape(self.members, -1).mean(0))
         # More rows than weights, or repeated ones, make it singular.
         covariance.diagonal().mul_(1 + 1e-9).clamp_(min=1e-300)
         return MultivariateNormal(mean, covariance, validate_args=False)
@@ -83,10 +83,22 @@ class Posterior(Predictor):
 
         return functions
 
+    def _with_noise(self, covariance: Tensor, variances: Tensor) -> Tensor:
+        """In place. A row's targets may share their noise."""
+        if (correlation := self.state.encoding.noise_correlation) is None:
+            covariance.diagonal().add_(variances.flatten())
+        else:
+            deviations = variances.reshape(-1, len(correlation)).sqrt().T
+            own = covariance.view(deviations.T.shape * 2).diagonal(0, 0, 2)
+            own += correlation[..., None] * deviations[:, None] * deviations
+        return covariance
+
     def _unwarped(self, values: Tensor, inputs: Tensor, response: Response) -> Tensor:
         """Expected targets, from functions' values (S, n, T). All are raised as much as the noise raises their mean."""
         (warp, _, std, profile, shape), center = response, values.mean(0)
-        latent = GaussianPrediction(center, torch.zeros_like(center), std.square() * self.noise.mean(0) * profile(inputs))
+        latent = GaussianPrediction(
+            center, torch.zeros_like(center), std.square() * self.noise.mean(0) * profile(inputs)
+        )
         expected = WarpedPrediction(latent, warp, shape).mean.view_as(center) / shape.gain
         return (shape.gain * warp.inverse(values + warp(expected) - center)).maximum(warp.floor)
 

@@ -13,7 +13,9 @@ from pgf_lightning.networks import MLP, AdditiveMLP, ModuleNetwork, Network
 _BIAS_VARIANCE = 16.0
 
 
-def member_prior(settings: Settings, network: Network, gains: Sequence[float], constant: Tensor, layout: Layout | None, member: int) -> Prior:
+def member_prior(
+    settings: Settings, network: Network, gains: Sequence[float], constant: Tensor, layout: Layout | None, member: int
+) -> Prior:
     """`constant` marks the inputs that have not varied. When they do, that adds doubt but moves nothing."""
     seed = settings.seed + member
     if isinstance(network, ModuleNetwork):

@@ -37,7 +37,9 @@ def _architecture(assembly: Assembly, state: ModelState | None, encoding: Encodi
         widths = (state.encoding.inputs.center.shape, state.num_outputs) == (encoding.inputs.center.shape, outputs)
         if not assembly.grows or (widths and not state.grown_prior):
             return state.architecture
-    return resolve(assembly.settings, encoding.inputs, outputs, assembly.likelihood.classifies, encoding.layout, encoding.rows)
+    return resolve(
+        assembly.settings, encoding.inputs, outputs, assembly.likelihood.classifies, encoding.layout, encoding.rows
+    )
 
 
 def lacks_layout(assembly: Assembly, encoding: Encoding, outputs: int, rows: int) -> bool:
@@ -61,7 +63,9 @@ def at_prior(assembly: Assembly, before: ModelState | None, encoding: Encoding, 
     )
     if encoding.layout and assembly.revises and (encoding.response or config.takes_newton_steps):
         belief = Belief(prior.mean, Information(prior.variance.reciprocal().diag_embed()))
-        start = FilterState(belief, prior, start.noise._replace(mean=torch.full_like(start.noise.mean, math.log(_FIRST_NOISE))))
+        start = FilterState(
+            belief, prior, start.noise._replace(mean=torch.full_like(start.noise.mean, math.log(_FIRST_NOISE)))
+        )
     parts = start, architecture, encoding, config.subspace.network.num_outputs
     if before is None:
         return ModelState(*parts, Memory.empty(encoding.shapes, encoding.targets.center, 0, None), Fit())
@@ -69,7 +73,9 @@ def at_prior(assembly: Assembly, before: ModelState | None, encoding: Encoding, 
     return ModelState(*parts, memory, before.fit, before.past_fits, before.counters).with_fit(base=None)
 
 
-def started_over(assembly: Assembly, before: ModelState, encoding: Encoding, outputs: int, known: Rows | None = None) -> ModelState:
+def started_over(
+    assembly: Assembly, before: ModelState, encoding: Encoding, outputs: int, known: Rows | None = None
+) -> ModelState:
     """The model that the remembered rows alone give. It sees them in a random order, unless they drift.
 
     Any layout is taken from them too, or from the `known` rows.

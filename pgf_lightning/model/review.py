@@ -5,6 +5,7 @@ import numpy as np
 from pgf_lightning.model import revision, shift
 from pgf_lightning.model.adaptation import adapted
 from pgf_lightning.model.assembly import Assembly
+from pgf_lightning.model.calibration import with_noise_correlation
 from pgf_lightning.model.errors import from_stuck_source, measured
 from pgf_lightning.model.memory import LATEST_ROWS, NEVER, capacity
 from pgf_lightning.model.relearning import can_revise
@@ -47,7 +48,8 @@ def _examined(assembly: Assembly, state: ModelState) -> ModelState:
     state, probe, errors = measured(assembly, state)
     if can_revise(assembly, state) and revision.is_needed(state, probe, errors, _is_troubled(assembly, state)):
         state, probe, errors = measured(assembly, revision.on_need(assembly, state))
-    return shift.followed(assembly, revision.with_true_noise(assembly, state, probe, errors), probe, errors)
+    state = shift.followed(assembly, revision.with_true_noise(assembly, state, probe, errors), probe, errors)
+    return with_noise_correlation(assembly, state)
 
 
 def _is_troubled(assembly: Assembly, state: ModelState) -> bool:
