@@ -52,7 +52,9 @@ def laid_out(encoding: Encoding, rows: Rows, outputs: int, classifies: bool, war
     x, y = rows.without(encoding.gate.excludes(rows))
     z = encoding.inputs.standardize(encoding.expanded(x))
     features = encoding.features.inputs if encoding.features else [Feature(at, "value") for at in range(z.shape[1])]
-    numbers = [place for place, feature in enumerate(features) if feature.role == "value"]
+    # Ramps along a date would take the place of its cycles, which alone carry on into the future.
+    dates = {at for at, kind in enumerate(encoding.features.kinds if encoding.features else ()) if kind == "date"}
+    numbers = [at for at, feature in enumerate(features) if feature.role == "value" and feature.column not in dates]
     evening = Evening.of(z, numbers)
     w = evening(z)
     count = min(_MOST_RAMPS, len(y) // _ROWS_PER_RAMP, _ALL_RAMPS // (outputs * max(len(numbers), 1)))

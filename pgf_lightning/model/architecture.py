@@ -15,7 +15,7 @@ from pgf_lightning.filter.structure import CovarianceForm, Structure
 from pgf_lightning.filter.subspaces import Subspace
 from pgf_lightning.model.layout import Layout
 from pgf_lightning.model.scaling import Scale
-from pgf_lightning.model.settings import Settings, SubspaceName
+from pgf_lightning.model.settings import Settings, SubspaceName, suits_additive
 from pgf_lightning.networks import MLP, ActivationName, AdditiveMLP, ModuleNetwork, Network
 
 _COMFORTABLE_WEIGHTS = 3_000  # The default layer narrows to stay near this. A row's cost grows with its square.
@@ -103,7 +103,9 @@ def _resolve_mlp(settings: Settings, example: Tensor, num_outputs: int, classifi
     hidden, subspace = settings.hidden, settings.subspace
     if hidden is None:
         hidden = [min(max(_COMFORTABLE_WEIGHTS // (example.shape[1] + num_outputs), 8), 50)]
-    if subspace == "auto":
+    if suits_additive(settings):  # Too few rows have come for a layout, or there are too many outputs.
+        subspace = "outputs"
+    elif subspace == "auto":
         network = MLP(example.shape[1], hidden, num_outputs)
         affordable = ActivationSpace(network).dimension <= _AFFORDABLE_DIMENSION
         subspace = "activations" if affordable and _covariance(settings, network) == "full" else "outputs"

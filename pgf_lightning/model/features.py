@@ -54,7 +54,7 @@ class Features:
         columns, items = x.T.cpu().numpy(), list[Feature]()
         levels = _chosen_levels(kinds, columns, y, all_levels)
         for index, (kind, cells) in enumerate(zip(kinds, columns, strict=True)):
-            items += _of_column(index, kind, cells, levels.get(index), has_unseen=all_levels is not None)
+            items += _of_column(index, kind, cells, levels.get(index), is_additive=all_levels is not None)
         return cls(kinds, (*items, Feature(0, "surprise")), all_levels)
 
     @cached_property
@@ -189,7 +189,7 @@ def _centred_ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _of_column(
-    index: int, kind: Kind, cells: np.ndarray, levels: np.ndarray | None, has_unseen: bool
+    index: int, kind: Kind, cells: np.ndarray, levels: np.ndarray | None, is_additive: bool
 ) -> Iterator[Feature]:
     known = cells[~np.isnan(cells)]
     if not len(known):
@@ -202,9 +202,9 @@ def _of_column(
         counts, is_pair = counts[np.isin(codes, levels)], len(codes) == len(levels) == 2
         for position, (code, count) in enumerate(zip(levels.tolist(), counts, strict=True)):
             # A share in place of 0 or 1 would make the column look like a measurement.
-            fill = float(2 * count > counts.sum() and not has_unseen)
+            fill = float(2 * count > counts.sum() and not is_additive)
             yield Feature(index, "baseline" if is_pair and not position else "category", code, fill)
-        if has_unseen:
+        if is_additive:
             yield Feature(index, "unseen")
         else:
             known = known[np.isin(known, levels)]
@@ -212,7 +212,8 @@ def _of_column(
         yield Feature(index, "value", fill=float(np.median(known)))
     if kind in ("date", "time"):
         span, has_times = np.ptp(known), kind == "time" or np.ptp(known % 1) > 1e-6
-        for period in [1.0, 0.5] * bool(has_times) + [7.0] * bool(span >= 14) + [365.2425] * bool(span >= 300):
+        has_weeks = span >= (2 if is_additive else 14)  # A narrow layer can't stand in for the cycle until then.
+        for period in [1.0, 0.5] * bool(has_times) + [7.0] * bool(has_weeks) + [365.2425] * bool(span >= 300):
             yield Feature(index, "sine", period, float(np.sin(2 * np.pi * known / period).mean()))
             yield Feature(index, "cosine", period, float(np.cos(2 * np.pi * known / period).mean()))
     if len(known) < len(cells):

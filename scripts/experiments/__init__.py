@@ -1,6 +1,6 @@
 """Each experiment takes a `Runner`, saves its figures, and returns its tables as Markdown."""
 
-from . import active, drift, figures, orders, quality, streams, uci
+from . import active, drift, figures, orders, quality, streams, suite, uci
 
 EXPERIMENTS = {
     "fig2": figures.cubic,
@@ -11,6 +11,8 @@ EXPERIMENTS = {
     "table1": uci.table_one,
     "exact": uci.exact_settings,
     "standard": uci.standard,
+    "suite": suite.suite,
+    "held_back": suite.held_back,
     "structures": uci.structures,
     "small_data": quality.small_data,
     "classes": quality.classes,

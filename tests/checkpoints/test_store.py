@@ -65,6 +65,23 @@ def test_the_stored_names_and_the_resolved_settings():
     assert checkpoint["pgf_lightning"]["settings"] == checkpoint["hyper_parameters"] | resolved
 
 
+def test_the_stored_names_of_an_additive_model():
+    x, y = wave(50)
+    stored = fit(small(additive=True), x, np.c_[y, x[:, 0]], epochs=2).state_dict()
+    groups = {
+        "": "noise_correlation",
+        "layout.": "seen effects groups kinds variances",
+        "layout.evening.": "features knots scores center",
+        "layout.ramps.": "features low width center",
+        "response.": "center std",
+        "response.warp.": "power shift low high floor",
+        "response.profile.": "inputs level coefficients",
+        "response.shape.": "quantiles gain",
+    }
+    added = stored.keys() - fit(small(), x, y, epochs=2).state_dict().keys()
+    assert added == {key + name for key, names in groups.items() for name in names.split()}
+
+
 @pytest.mark.usefixtures("early_blocks")
 def test_the_stored_names_of_open_blocks_replay_and_drift():
     def names(model):

@@ -20,6 +20,7 @@ CASES = [
     *({"likelihood": name} for name in ("student_t", "heteroscedastic", "poisson", "bernoulli", "categorical")),
     *({"covariance": form, "rank": 4, "forgetting": 0.05} for form in ("layer", "diagonal", "low_rank")),
     *({"process_noise": "auto", "likelihood": name} for name in ("gaussian", "bernoulli")),
+    *({"additive": True, "likelihood": name} for name in (None, "bernoulli", "categorical")),
 ]
 
 
@@ -60,9 +61,15 @@ def is_far(tensor):
 
 
 def rows(options, size=20):
-    x, y = wave(size, noise=0.5)
-    labels = {"bernoulli": y > 0, "categorical": np.digitize(y, [-0.5, 0.5]), "poisson": np.round(np.exp(y))}
-    return x, labels.get(options.get("likelihood"), y)
+    x, y = wave(size + 60 * options.get("additive", 0), noise=0.5)
+    x[:, 1] = np.exp(x[:, 1]) if options.get("additive") else x[:, 1]
+    labels = {
+        None: np.exp(y),
+        "bernoulli": y > 0,
+        "categorical": np.digitize(y, [-0.5, 0.5]),
+        "poisson": np.round(np.exp(y)),
+    }
+    return x, labels.get(options.get("likelihood", "gaussian"), y)
 
 
 @pytest.mark.parametrize("options", CASES, ids=str)
@@ -77,7 +84,8 @@ def test_no_tensor_is_made_on_the_wrong_device(options):
         driver.end_pass()
         driver.absorb(checked, concludes=True)
         model.update(x[:10], y[:10] + 50 * (options.get("likelihood", "gaussian") == "gaussian"))
-        forecasts(model.learner.likelihood, infos[-1:]).log_prob(infos[-1].y)
+        last = [info for info in infos if info.forecast][-1]
+        forecasts(model.learner.likelihood, [last]).log_prob(last.y)
         prediction = model.predict(x.cpu())
         Scores().update(prediction, x, y)
         results = prediction.sample(), model.predict_joint(x).mean, model.sample_functions(3)(x), model.belief.mean

@@ -43,7 +43,8 @@ def test_news_are_learnt(news, size):
 @pytest.mark.parametrize("how", ["update", "fit", "endless"])
 def test_a_column_that_the_first_table_lacked(how):
     rows, model = table("numbers"), small(hidden=[8], memory=300)
-    first, later = rows[:LATE].drop(columns="news"), rows[LATE:1100].assign(y_mean=rows.y, id=range(600))
+    first, later = rows[:LATE].drop(columns="news"), rows[LATE:1100].assign(y_mean=rows.y)
+    later["Unnamed: 0"] = range(600)
     if how == "endless":
         trainer().fit(model, TableDataModule(iter([first, later]), "y"))
     else:

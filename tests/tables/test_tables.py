@@ -152,13 +152,14 @@ def test_options_settle_what_is_ambiguous():
 
 
 def test_the_schema_is_printed_and_identifiers_are_left_out(capsys):
-    frame = houses().assign(id=range(60), note=[f"remark {n}" for n in range(60)])
+    frame = houses().assign(**{"Unnamed: 0": range(60)}, note=[f"remark {n}" for n in range(60)])
     frame.loc[:1, "price"] = np.nan
     assert encoded(frame).x.shape == encoded(houses()).x[2:].shape
     printed = capsys.readouterr().out
     for line in (
         "Task: regression",
         "left out: an identifier",
+        "left out: row numbers",
         "3 categories (Köln, New York, Oslo)",
         "2 skipped",
     ):
