@@ -20,13 +20,13 @@ from pgf_lightning.model.encoding import Encoding, Rules
 from pgf_lightning.model.features import Kind
 from pgf_lightning.model.layout import Layout
 from pgf_lightning.model.priors import member_prior
-from pgf_lightning.model.settings import Settings, member_count, suits_additive
+from pgf_lightning.model.settings import MAX_ADDITIVE_OUTPUTS, Settings, member_count, suits_additive
 from pgf_lightning.model.state import ModelState
 from pgf_lightning.networks import AdditiveMLP, ModuleNetwork
 
 MAX_DENSE_WEIGHTS = 20_000
 _MAX_CLASSES = 1_000
-_ADDITIVE_OUTPUTS, _ADDITIVE_LEVELS = 8, 1_000  # The levels are shared out among the outputs.
+_ADDITIVE_LEVELS = 1_000  # For all columns and outputs together.
 _COVARIANCE_COPIES = 6  # Held at once while replaying.
 _PASSED_ON = ("noise_variance", "max_steps_per_row", "rank", "forgetting", "seed")
 
@@ -97,8 +97,7 @@ class Assembly:
         return unusual | (rows.y >= max(state.num_outputs, 2)).any(1) if self._takes_new_classes else unusual
 
     def is_additive(self, num_outputs: int) -> bool:
-        """Each output has its own additive model, so many of them cost too much."""
-        return num_outputs <= _ADDITIVE_OUTPUTS and suits_additive(self.settings)
+        return num_outputs <= MAX_ADDITIVE_OUTPUTS and suits_additive(self.settings)
 
     def rules(self, state: ModelState | None, num_outputs: int) -> Rules:
         """Without a memory no row could be judged again, so there is no gate."""

@@ -15,6 +15,7 @@ from pgf_lightning.filter.structure import CovarianceForm
 from pgf_lightning.likelihoods import LIKELIHOODS, Likelihood, LikelihoodName
 from pgf_lightning.networks import ActivationName, check_module
 
+MAX_ADDITIVE_OUTPUTS = 8  # Each has its own additive model, so more cost too much.
 SubspaceName = Literal["activations", "outputs", "weights"]
 _Arguments = ParamSpec("_Arguments")
 
@@ -123,6 +124,7 @@ def suits_additive(settings: Settings) -> bool:
         and settings.prior == "fan_in"
         and settings.standardize in (None, True)
         and not (settings.process_noise or settings.forgetting)
+        and (getattr(settings.likelihood, "num_classes", None) or 0) <= MAX_ADDITIVE_OUTPUTS
     )
 
 

@@ -57,6 +57,7 @@ class ProgressiveNet(LightningModule):
         super().__init__()
         self._learner: Learner
         self._likelihood_is_open = settings.get("likelihood") is None
+        self._members_are_open = settings.get("members") is None
         # The learner is no submodule, so that `.half()` and `.train()` cannot reach its tensors or the network.
         self._use(objects.restore_settings(settings | {"network": copy.deepcopy(settings.get("network"))}))
         self.tables = KnownTables()
@@ -309,6 +310,7 @@ class ProgressiveNet(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         header = migrations.header_of(checkpoint)
         self._choose_likelihood(header["settings"]["likelihood"])
+        self._choose_members(header["settings"]["members"])
         self.tables = store.open_checkpoint(checkpoint, self._learner)
         if "network" in header and self._learner.settings.network is None:
             self._use(replace(self._learner.settings, network=objects.restore_module(header["network"])))
@@ -345,6 +347,7 @@ class ProgressiveNet(LightningModule):
         if in_time_order and settings.process_noise is None and not settings.forgetting:
             self._use(replace(settings, process_noise="auto"))
             self._learner.state = state
+        self._choose_members(None)  # Drift and many classes rule an additive model out.
         assert columns.kinds is not None
         self._learner.declare(columns.kinds)
         self.tables = replace(self.tables, schema=columns)
@@ -352,6 +355,10 @@ class ProgressiveNet(LightningModule):
     def _choose_likelihood(self, likelihood: Any) -> None:
         if self._likelihood_is_open and self._learner.state is None:
             self._use(replace(self._learner.settings, likelihood=objects.restore_likelihood(likelihood)))
+
+    def _choose_members(self, members: int | None) -> None:
+        if self._members_are_open and self._learner.state is None:
+            self._use(replace(self._learner.settings, members=members))
 
     def _use(self, settings: Settings) -> None:
         self._learner = Learner(settings)

@@ -202,6 +202,16 @@ def test_classes(random, classes):
     assert PGFClassifier(hidden=[4]).fit(x[:600], labels[:600]).score(x[600:], labels[600:]) > 0.85
 
 
+def test_drift_and_many_classes_keep_the_plain_network(random):
+    x, y = table(random, 60)
+    for data in TableDataModule(x.assign(y=y), "y", shuffle=False), TableDataModule(x.assign(y=list("abcdefghij") * 6), "y"):
+        model, run, resumed = additive(), trainer(), additive()
+        run.fit(model, data)
+        run.save_checkpoint("model.ckpt")
+        trainer().test(resumed, data, "model.ckpt", verbose=False)
+        assert (resumed.learner.members, resumed.learner.current.encoding.layout) == (1, None)
+
+
 def test_the_fit_stops_when_the_evidence_does(random):
     x, y = random.normal(size=(1500, 2)), random.normal(size=1500)
     model, run = additive(), trainer(max_epochs=10, callbacks=[ReplayBudget()])
