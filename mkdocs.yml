@@ -27,6 +27,7 @@ nav:
   - Manual:
       - model.md
       - tables.md
+      - additive.md
       - streams.md
       - likelihoods.md
       - networks.md

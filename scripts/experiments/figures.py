@@ -35,7 +35,7 @@ def cubic_run(method: str, rows: int, seed: int) -> dict[str, Any]:
 
 
 def _cubic(runner: Runner, name: str, rows: int, seeds: int) -> str:
-    methods = {"default": seeds, "accurate": seeds, "kbnn": seeds}
+    methods = {"default": seeds, "passes": seeds, "kbnn": seeds}
     if runner.has("numpyro"):
         methods["short_nuts" if runner.quick else "nuts"] = seeds if runner.full else 2
     results = runner.map(
@@ -50,7 +50,7 @@ def _cubic(runner: Runner, name: str, rows: int, seeds: int) -> str:
         axes.plot(GRID, center, label="mean")
         axes.fill_between(GRID, lower, upper, alpha=0.3, linewidth=0, label="95 % interval")
         axes.set(
-            title=LABELS[method].strip("`").capitalize() if method == "accurate" else LABELS[method],
+            title=LABELS[method],
             ylim=(-150, 150),
             xlabel="x",
         )
@@ -126,7 +126,7 @@ def moons(runner: Runner) -> str:
 
 def scarce_moons(runner: Runner) -> str:
     """Figure 5: the moons' accuracy against the number of rows"""
-    sizes, methods = [25, 50, 100, 200, 400], ["default", "accurate", "kbnn"]
+    sizes, methods = [25, 50, 100, 200, 400], ["default", "passes", "kbnn"]
     results = runner.map(moons_run, {(method, size): runner.repeats(10) for method in methods for size in sizes})
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
@@ -135,7 +135,7 @@ def scarce_moons(runner: Runner) -> str:
             axes,
             sizes,
             [values(results[method, size], "accuracy") for size in sizes],
-            LABELS[method].strip("`").replace("accurate", "Accurate"),
+            LABELS[method],
         )
     _log_axis(axes, sizes, "Training rows", "Accuracy")
     rows = [[LABELS[method], *(mean(results[method, size], "accuracy", ".1%") for size in sizes)] for method in methods]

@@ -15,7 +15,8 @@ LABELS = {
     "default": "Default",
     "outputs": "`outputs`",
     "accurate": "`accurate`",
-    "members": "`accurate`, 8 members",
+    "passes": "Ten passes",
+    "members": "Ten passes, 8 members",
     "layer": "`layer`",
     "diagonal": "`diagonal`",
     "low_rank": "`low_rank`",
@@ -71,7 +72,7 @@ def fit(method: str, data: Any, seed: int, **settings: Any) -> tuple[Any, float]
         model = ProgressiveNet(seed=seed, **settings | overlay["model"])
         model.prepare(*data.train_dataloader().known_rows())
         _ = model.learner.filter.has_closed_form or model.learner.filter.samples  # Built once, so not timed.
-        start = time.perf_counter()
+        model, start = ProgressiveNet(seed=seed, **settings | overlay["model"]), time.perf_counter()
         quiet_trainer(limit_val_batches=0, **overlay.get("trainer", {})).fit(model, datamodule=data)
         return model, time.perf_counter() - start
     start = time.perf_counter()
@@ -81,8 +82,8 @@ def fit(method: str, data: Any, seed: int, **settings: Any) -> tuple[Any, float]
 def _overlay(method: str) -> dict[str, Any]:
     if method in ("accurate", "paper"):
         return config(method)
-    if method == "members":
-        return config("accurate") | {"model": config("accurate")["model"] | {"members": 8}}
+    if method in ("passes", "members"):
+        return {"model": {"subspace": "outputs", "members": 8 if method == "members" else 1}, "trainer": {"max_epochs": 10}}
     if method in ("layer", "diagonal", "low_rank"):
         return {"model": {"subspace": "outputs", "covariance": method}}
     return {"model": {"subspace": "outputs"} if method == "outputs" else {}}

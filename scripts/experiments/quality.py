@@ -80,7 +80,7 @@ def class_run(name: str, rows: int, method: str, seed: int) -> dict[str, float]:
 def classes(runner: Runner) -> str:
     """Classification with the default network"""
     cases = {("digits", 1347, "outputs"): runner.repeats(2)}
-    cases |= {("moons", 100, method): runner.repeats(10) for method in ("default", "outputs", "accurate")}
+    cases |= {("moons", 100, method): runner.repeats(10) for method in ("default", "outputs", "passes")}
     rows = [
         [
             name,
@@ -109,7 +109,7 @@ def outlier_run(likelihood: str, share: float, seed: int) -> dict[str, float]:
     x, y, *test = _split("Friedman 1", 1000, seed)
     random = np.random.RandomState(seed + 1)
     y = y + (random.uniform(size=1000) < share) * random.choice([-1, 1], 1000) * random.uniform(3, 20, 1000) * y.std()
-    return score(fit("accurate", ArrayDataModule(x, y, seed=seed), seed, likelihood=likelihood)[0], *test)
+    return score(fit("passes", ArrayDataModule(x, y, seed=seed), seed, likelihood=likelihood)[0], *test)
 
 
 def likelihoods(runner: Runner) -> str:

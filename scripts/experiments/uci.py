@@ -76,7 +76,7 @@ def _compare(runner: Runner, splits: dict[tuple[str, str], int], test_fraction: 
 
 def table_one(runner: Runner) -> str:
     """Table I: six UCI sets, 80/20 splits"""
-    methods = ["default", "accurate", "kbnn", "nuts"]
+    methods = ["default", "passes", "kbnn", "nuts"]
     splits = {
         (name, method): 10
         if runner.full
@@ -154,7 +154,7 @@ def standard(runner: Runner) -> str:
 
 def structures(runner: Runner) -> str:
     """Thinner covariances, and members"""
-    methods, names = ["outputs", "layer", "low_rank", "diagonal", "accurate", "members"], list(DROPOUT)[:-1]
+    methods, names = ["outputs", "layer", "low_rank", "diagonal", "passes", "members"], list(DROPOUT)[:-1]
     splits = {(name, m): 5 if name not in LARGE else int(m not in methods[-2:]) for name in names for m in methods}
     results = _compare(runner, splits, 0.1)
     rows = [
