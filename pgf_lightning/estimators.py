@@ -52,9 +52,9 @@ class _Estimator(BaseEstimator, Settings):
         learner, schema = self._new_learner(), self._infer_schema(sample_rows([cells]))
         inputs, settings = self._inputs_to_learn(learner, schema, cells), learner.settings
         rows = learner.checked(inputs, y)
-        learner.prepare(rows)
+        stream = RowStream(rows, self.shuffle, settings.seed, "row {}".format, len(getattr(self, "classes_", ())))
+        fit = driver.FitDriver(learner, stream)
         passes = min(affordable_passes(learner.filter, rows.size, learner.members), _MOST_PASSES)
-        fit = driver.FitDriver(learner, RowStream(rows, self.shuffle, settings.seed, "row {}".format))
         self.n_iter_ = fit.run(passes, may_stop=True) if self.max_epochs == "auto" else fit.run(int(self.max_epochs))
         self.learner_ = learner
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+from scipy import special
 from torch import Tensor
 
 from pgf_lightning.distributions import GaussianPrediction
@@ -20,7 +21,9 @@ _LEVERED_ROWS, _SHAPED_ROWS = (
     1024,
 )  # A row's leverage costs as much as absorbing it, so the others get the mean of these.
 _MOST_LEVERAGE = 0.9
-_PIECE_ROWS = 10.0  # With so many rows in it, a piece of the shape is trusted as much as the Gaussian's.
+_PIECE_ROWS = 10.0  # With so many rows in it, a piece of the shape is trusted as much as the prior's.
+_FREEDOM = 7  # Of the prior's Student-t.
+_PRIOR_QUANTILES = special.stdtrit(_FREEDOM, special.ndtr(NORMAL_KNOTS)) * (1 - 2 / _FREEDOM) ** 0.5
 _LEAST_SLOPE, _LEAST_SCALE = 0.02, 0.1
 _MOST_GAIN = 3.0
 _OPTIMISM = 0.5
@@ -80,13 +83,13 @@ def with_noise_correlation(assembly: Assembly, state: ModelState) -> ModelState:
 
 
 def _quantiles(errors: Tensor) -> Tensor:
-    """(T, Q), of standardised errors (n, T). A piece that few of them fall into keeps about the Gaussian's slope."""
+    """(T, Q), of standardised errors (n, T). A piece that few of them fall into keeps about a Student-t's slope."""
     knots = errors.new_tensor(NORMAL_KNOTS)
     levels, middle = torch.special.ndtr(knots), len(knots) // 2
     found, counts = errors.quantile(levels, dim=0).T, len(errors) * levels.diff()
-    gaussian = errors.square().mean(0).sqrt().clamp(min=_LEAST_SCALE)[:, None] * knots.diff()
-    rises = gaussian.lerp(found.diff(), counts / (counts + _PIECE_ROWS)).maximum(_LEAST_SLOPE * gaussian)
-    rises[:, [0, -1]] = rises.maximum(gaussian)[:, [0, -1]]  # These go on beyond all rows.
+    prior = errors.square().mean(0).sqrt().clamp(min=_LEAST_SCALE)[:, None] * errors.new_tensor(_PRIOR_QUANTILES).diff()
+    rises = prior.lerp(found.diff(), counts / (counts + _PIECE_ROWS)).maximum(_LEAST_SLOPE * prior)
+    rises[:, [0, -1]] = rises.maximum(prior)[:, [0, -1]]  # These go on beyond all rows.
     heights = torch.nn.functional.pad(rises.cumsum(1), (1, 0))
     return heights + (found - heights)[:, middle, None]
 

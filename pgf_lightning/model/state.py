@@ -46,6 +46,10 @@ class Fit(NamedTuple):
         return 0 < self.size <= self.absorbed
 
     @property
+    def is_shuffled(self) -> bool:
+        return bool(self.order_id % 2)
+
+    @property
     def has_replayed(self) -> bool:
         return 0 < self.size < self.absorbed and not self.skips_replay
 
