@@ -13,7 +13,7 @@ from torch import Tensor
 from pgf_lightning._utils.interpolation import interpolate
 
 _SCORE_LEVELS = special.ndtr(np.linspace(-3.2, 3.2, 25))
-_SKEWNESS, _KURTOSIS = 0.5, 5.0  # Evening out inputs below these made the fit worse.
+_SKEWNESS, _KURTOSIS = 1.2, 6.0  # Below these, the kinks that evening brings do more harm than good.
 _TAIL = 4.0  # Standard deviations, beyond which a skewed feature grows as its logarithm.
 _DECIMALS = 9  # Standardised values that differ by less are the same.
 _MOST_SEEN = 32  # Features that come later reach the hidden layer until it has so many inputs.

@@ -39,7 +39,7 @@ def learn(assembly: Assembly, before: ModelState | None, rows: Rows) -> Step:
     counters = counters._replace(rows=seen + rows.size, capped=counters.capped + capped)
     if not before or state.encoding.targets is not before.encoding.targets:
         infos = []  # The forecast came from a scale that had seen the target.
-    elif state.encoding.layout and state.end_of_known_rows:  # So had the layout.
+    elif state.encoding.layout and state.end_of_known_rows:  # A layout has seen all of a fit's targets.
         infos = [info._replace(forecast=()) for info in infos]
     state = state._replace(filter=after, counters=counters, memory=state.memory.offered(rows))
     if counters.rows == review_at:

@@ -21,11 +21,8 @@ def review(assembly: Assembly, state: ModelState) -> ModelState:
     state = assembly.with_closed_block(state).gathered()
     seen, size = state.counters.rows, capacity(assembly.settings.memory, state.memory.rows)
     room = min(size // 4, LATEST_ROWS)  # For the rows until the next review.
-    is_prepared = bool(state.encoding.layout and state.end_of_known_rows and not state.filter.anchor and room)
-    if is_prepared:  # It was made for these very rows.
-        state = revision.by_routine(assembly, state, state.memory.rows.size > size - room)
-        state = state._replace(memory=state.memory.trimmed(size - room, _lots(assembly, state)))
-        return state.with_schedule(reviewed_at=seen, review_at=seen + room - seen % room)
+    if room and state.encoding.layout and state.end_of_known_rows and not state.filter.anchor:
+        return _of_known_rows(assembly, state, size - room, room)
     if seen >= state.memory.schedule.rescale_at:
         state = adapted(assembly, state)
         state = state.with_schedule(rescale_at=seen + _rows_until_rescale(state))
@@ -42,6 +39,13 @@ def review(assembly: Assembly, state: ModelState) -> ModelState:
     longest = room // 4 if state.memory.schedule.disputes or is_troubled else room
     interval = min((seen - state.memory.first) // (_TROUBLED if is_troubled else _CALM), longest if size else seen)
     return state.with_schedule(reviewed_at=seen, review_at=seen + max(interval, 1) if size or is_early else NEVER)
+
+
+def _of_known_rows(assembly: Assembly, state: ModelState, kept: int, room: int) -> ModelState:
+    """The layout was made for these very rows, so they hold no news. Whole blocks between reviews are the fastest."""
+    state, seen = revision.by_routine(assembly, state, state.memory.rows.size > kept), state.counters.rows
+    state = state._replace(memory=state.memory.trimmed(kept, _lots(assembly, state)))
+    return state.with_schedule(reviewed_at=seen, review_at=seen + room - seen % room)
 
 
 def _examined(assembly: Assembly, state: ModelState) -> ModelState:

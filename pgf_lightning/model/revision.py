@@ -81,8 +81,9 @@ def on_need(assembly: Assembly, state: ModelState) -> ModelState:
     """For when remembered rows are fitted worse than they were."""
     memory, seen = state.memory, state.counters.rows
     if not uses_information_form(assembly.filter(state)):  # Rows are dear here, and the next ones do harm again.
-        is_chance = state.fit and state.fit.is_shuffled and state.end_of_known_rows
-        return state if is_chance else partly_replayed(assembly, state, seen - memory.schedule.reviewed_at)
+        if state.fit and state.fit.is_shuffled and state.end_of_known_rows:  # Then the rise is chance.
+            return state
+        return partly_replayed(assembly, state, seen - memory.schedule.reviewed_at)
     if seen - memory.schedule.revised_at < _PAUSE * memory.rows.size:
         return state
     return revised(assembly, state) if memory.is_whole(seen) else _better_one(assembly, state)

@@ -83,7 +83,10 @@ def _overlay(method: str) -> dict[str, Any]:
     if method in ("accurate", "paper"):
         return config(method)
     if method in ("passes", "members"):
-        return {"model": {"subspace": "outputs", "members": 8 if method == "members" else 1}, "trainer": {"max_epochs": 10}}
+        return {
+            "model": {"subspace": "outputs", "members": 8 if method == "members" else 1},
+            "trainer": {"max_epochs": 10},
+        }
     if method in ("layer", "diagonal", "low_rank"):
         return {"model": {"subspace": "outputs", "covariance": method}}
     return {"model": {"subspace": "outputs"} if method == "outputs" else {}}

@@ -204,7 +204,10 @@ def test_classes(random, classes):
 
 def test_drift_and_many_classes_keep_the_plain_network(random):
     x, y = table(random, 60)
-    for data in TableDataModule(x.assign(y=y), "y", shuffle=False), TableDataModule(x.assign(y=list("abcdefghij") * 6), "y"):
+    for data in (
+        TableDataModule(x.assign(y=y), "y", shuffle=False),
+        TableDataModule(x.assign(y=list("abcdefghij") * 6), "y"),
+    ):
         model, run, resumed = additive(), trainer(), additive()
         run.fit(model, data)
         run.save_checkpoint("model.ckpt")
