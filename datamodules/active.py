@@ -80,7 +80,11 @@ class ActiveDataModule(StreamDataModule):
         else:
             seed = (self.seed * 7919 + len(self.asked)) % 2**32
             count = min(self.rows_per_query, most)
-            rows = left[model.query(self.pool[left], count, method=self.method, targets=self.pool, seed=seed).numpy()]
+            rows = left[
+                model.query(
+                    self.pool[torch.from_numpy(left)], count, method=self.method, targets=self.pool, seed=seed
+                ).numpy()
+            ]
         _, labels = model.learner.checked(self.pool[rows], self.oracle(rows.tolist()))
         labels = labels.cpu()
         self.asked += rows.tolist()

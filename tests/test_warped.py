@@ -27,7 +27,7 @@ def test_interpolation_is_numpys_and_goes_on_straight():
     )
     values = values.clip(knots[:, 0], knots[:, -1])
     found, _ = interpolate(*map(torch.tensor, (values, knots, heights)))
-    assert np.allclose(found.T, list(map(np.interp, values.T, knots, heights)))
+    assert np.allclose(found.T, list(map(np.interp, values.T, knots, heights, strict=True)))
     assert interpolate(double(-2, 5)[:, None], double(0, 1, 2)[None], double(0, 1, 3)[None])[0].tolist() == [[-2], [9]]
 
 

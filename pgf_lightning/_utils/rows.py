@@ -24,21 +24,21 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return self.x.shape[0]
 
-    def take(self, index: np.ndarray) -> "Rows":
+    def take(self, index: np.ndarray) -> Rows:
         rows = torch.from_numpy(index).to(self.x.device)
         return Rows(self.x.index_select(0, rows), self.y.index_select(0, rows.to(self.y.device)))
 
     @classmethod
-    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+    def join(cls, parts: Sequence[Rows]) -> Rows:
         """As a copy."""
         return cls(torch.cat([part.x for part in parts]), torch.cat([part.y for part in parts]))
 
-    def part(self, start: int, stop: int | None = None) -> "Rows":
+    def part(self, start: int, stop: int | None = None) -> Rows:
         return (
             self if not start and (stop is None or stop >= self.size) else Rows(self.x[start:stop], self.y[start:stop])
         )
 
-    def without(self, marked: Tensor) -> "Rows":
+    def without(self, marked: Tensor) -> Rows:
         return Rows(self.x[~marked], self.y[~marked]) if marked.any() else self
 
     def digest(self) -> int:

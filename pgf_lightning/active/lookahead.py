@@ -31,7 +31,9 @@ class ClassLookahead:
     def scores(self, candidates: Tensor, noise: Tensor | None) -> Tensor:
         """The gain of each candidate, on top of the picks, averaged over their labellings."""
         chances = self.weights.sum(1)
-        gains = map(partial(self._gains, candidates.float()), self.weights / chances[:, None], self.marginals)
+        gains = map(
+            partial(self._gains, candidates.float()), self.weights / chances[:, None], self.marginals, strict=True
+        )
         return (chances @ torch.stack(list(gains))).double()
 
     def pick(self, candidate: Tensor, noise: Tensor | None) -> None:

@@ -109,7 +109,7 @@ class PBPPosterior:
             layers = absorb(layers, row[None], target[None], noise, self.online)
         self.layers = layers
 
-    def condition(self, x: Any, y: Any) -> "PBPPosterior":
+    def condition(self, x: Any, y: Any) -> PBPPosterior:
         twin = copy.copy(self)
         twin.update(x, y)
         return twin

@@ -26,7 +26,7 @@ _TOO_CLOSE = 0.08  # Of the typical distance between rows.
 class Queryable(Protocol):
     def predict(self, x: Any) -> Prediction: ...
 
-    def condition(self, x: Any, y: Any) -> "Queryable": ...
+    def condition(self, x: Any, y: Any) -> Queryable: ...
 
     def sample_functions(self, count: int, *, seed: int | None, balanced: bool) -> Callable[[Any], Tensor]: ...
 
@@ -92,7 +92,7 @@ class _Scorer:
             return in_chunks(lambda chunk: [self.lookahead.scores(*self._draw(chunk))], rows, size)[0].cpu()
         values, noise = self.drawn
         noises: Any = repeat(noise) if noise is None else noise.split(size)
-        return torch.cat(list(map(self.lookahead.scores, values.split(size, 1), noises))).cpu()
+        return torch.cat(list(map(self.lookahead.scores, values.split(size, 1), noises, strict=False))).cpu()
 
     def pick(self, row: Tensor) -> None:
         self.lookahead.pick(*self._draw(row))

@@ -55,7 +55,7 @@ def store_module(module: nn.Module) -> Tensor | None:
     buffer = io.BytesIO()
     try:
         torch.save(module, buffer)
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except pickle.PicklingError, AttributeError, TypeError:
         return None
     return torch.frombuffer(bytearray(buffer.getbuffer()), dtype=torch.uint8)
 

@@ -49,7 +49,7 @@ class ResidualShape(NamedTuple):
     gain: Tensor  # (T,): the factor under which the predicted means average to the target's.
 
     @classmethod
-    def gaussian(cls, like: Tensor) -> "ResidualShape":
+    def gaussian(cls, like: Tensor) -> ResidualShape:
         return cls(like.new_tensor(NORMAL_KNOTS).repeat(len(like), 1), torch.ones_like(like))
 
 

@@ -25,7 +25,7 @@ class Belief(NamedTuple):
     added: Tensor | None = None  # (M, D)
 
     @classmethod
-    def of(cls, prior: Prior) -> "Belief":
+    def of(cls, prior: Prior) -> Belief:
         return cls(prior.mean, Diagonal(prior.variance))
 
     @property
@@ -60,7 +60,7 @@ class Belief(NamedTuple):
         """Turn columns (D, S) of covariance I into columns (M, D, S) of covariance C, as far as its form keeps C."""
         return self._applied_to(self.held).color(draws)
 
-    def lift(self, gain: Tensor, shift: Tensor, change: Tensor | None) -> "Belief":
+    def lift(self, gain: Tensor, shift: Tensor, change: Tensor | None) -> Belief:
         """m += shiftᵀ G and C += Gᵀ change G, for G (M, k, D) and shift (M, k, 1). `change` is of the pending kind."""
         mean = self.mean + (shift * gain if gain.shape[1] == 1 else shift.mT.bmm(gain)).squeeze(1)
         if self.gains is not None:
@@ -68,23 +68,23 @@ class Belief(NamedTuple):
             change = None if change is None or self.change is None else torch.cat([self.change, change], 1)
         return Belief(mean, self.held, gain, change, self.scale, self.added)
 
-    def rescaled(self, scale: Tensor, added: Tensor) -> "Belief":
+    def rescaled(self, scale: Tensor, added: Tensor) -> Belief:
         """C ← diag(scale) C diag(scale) + diag(added), for two (M, D)."""
         gains = None if self.gains is None else self.gains * scale.unsqueeze(1)
         if self.scale is not None and self.added is not None:
             scale, added = scale * self.scale, added.addcmul(self.added, scale.square())
         return Belief(self.mean, self.held, gains, self.change, scale, added)
 
-    def forget(self, base: "Belief", share: float) -> "Belief":
+    def forget(self, base: Belief, share: float) -> Belief:
         """Forget a share of what has been learnt since `base`, which is diagonal or of this form. 0 < share < 1."""
         held, move = self._applied_to(self.held).blend(base.flush().held, base.mean - self.mean, share)
         return Belief(self.mean + move, held)
 
-    def flush(self) -> "Belief":
+    def flush(self) -> Belief:
         """Apply the updates that have been gathered."""
         return Belief(self.mean, self._applied_to(self.held).truncated())
 
-    def flush_if_due(self, outputs: int) -> "Belief":
+    def flush_if_due(self, outputs: int) -> Belief:
         return self if self.gains is None or self.gains.shape[1] < self.held.patience(outputs) else self.flush()
 
     def _applied_to(self, held: Covariance) -> Covariance:

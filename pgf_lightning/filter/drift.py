@@ -23,7 +23,7 @@ class Drift(NamedTuple):
     loss: Tensor  # 1 − a², (M, D).
 
     @classmethod
-    def of(cls, center: Tensor, prior: Prior, process_noise: Tensor | float) -> "Drift":
+    def of(cls, center: Tensor, prior: Prior, process_noise: Tensor | float) -> Drift:
         loss = (process_noise / prior.variance).clamp_(max=_MOST_LOST)
         return cls(center, prior.variance, loss)
 

@@ -36,14 +36,12 @@ class DriftTuning(NamedTuple):
     evidence: Tensor | None = None  # (M, n, 2): the slope and information of each row so far in this block.
 
     @classmethod
-    def of(cls, mean: Tensor) -> "DriftTuning":
+    def of(cls, mean: Tensor) -> DriftTuning:
         return cls(
             torch.full_like(mean[:, :1], math.log(_FIRST)), torch.zeros_like(mean[:, :1]), torch.zeros_like(mean)
         )
 
-    def observe(
-        self, gain: Tensor, shift: Tensor, change: Tensor | None, found: Sensitivity, rows: int
-    ) -> "DriftTuning":
+    def observe(self, gain: Tensor, shift: Tensor, change: Tensor | None, found: Sensitivity, rows: int) -> DriftTuning:
         """Take note of `rows` rows, given what `Belief.lift` gets for them."""
         lag, share = found
         change = torch.full_like(shift, -1) if change is None else change
@@ -57,7 +55,7 @@ class DriftTuning(NamedTuple):
             trace=trace, evidence=evidence if self.evidence is None else torch.cat([self.evidence, evidence], 1)
         )
 
-    def step(self, start: "DriftTuning", updates: int) -> "DriftTuning":
+    def step(self, start: DriftTuning, updates: int) -> DriftTuning:
         """End a block that began with `start`, after `updates` earlier rows."""
         assert self.evidence is not None
         slopes, informations = self.evidence.unbind(2)

@@ -19,7 +19,7 @@ class Innovation(NamedTuple):
     variances: Tensor  # Of the forecasts, without noise.
 
     @classmethod
-    def of(cls, forecast: Summary, y: Tensor, units: Units) -> "Innovation":
+    def of(cls, forecast: Summary, y: Tensor, units: Units) -> Innovation:
         variance = units.target_variance if units.relative_noise is None else units.relative_noise
         residuals = (units.standardize(y) - forecast[0]).div_(variance.sqrt())
         return cls(residuals, (forecast[1] / variance).clamp_(min=0))
@@ -28,7 +28,7 @@ class Innovation(NamedTuple):
         """By how many of its standard deviations each forecast missed."""
         return self.residuals.abs().div_((self.variances + noise).sqrt_())
 
-    def left_out(self, noise: Tensor) -> "Innovation":
+    def left_out(self, noise: Tensor) -> Innovation:
         """Of rows that the belief has seen before. Undo that, or the noise collapses."""
         leverage = 1 + self.variances / noise
         return Innovation(self.residuals * leverage, self.variances * leverage)

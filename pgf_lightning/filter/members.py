@@ -1,7 +1,7 @@
 """Taking members out of a record, and putting them together again."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,15 +9,13 @@ from torch.utils._pytree import tree_map
 
 from pgf_lightning._utils.rows import Rows
 
-_Record = TypeVar("_Record")
 
-
-def take_members(record: _Record, members: range) -> _Record:
+def take_members[Record](record: Record, members: range) -> Record:
     part = slice(members.start, members.stop)
     return tree_map(lambda leaf: leaf[part] if _by_member(leaf) else leaf, record, is_leaf=_is_leaf)
 
 
-def join_members(records: Sequence[_Record]) -> _Record:
+def join_members[Record](records: Sequence[Record]) -> Record:
     def join(*leaves: Any) -> Any:
         if len(leaves) == 1 or not _by_member(leaves[0]):
             return leaves[0]

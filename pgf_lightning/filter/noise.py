@@ -40,7 +40,7 @@ class NoiseBelief(NamedTuple):
         """E[eˢ]: the noise variance that predictions use."""
         return self.mean.add(self.variance, alpha=0.5).exp_()
 
-    def predict(self, rows: int | Tensor, horizon: int | None, weight: float = 1.0) -> "NoiseBelief":
+    def predict(self, rows: int | Tensor, horizon: int | None, weight: float = 1.0) -> NoiseBelief:
         """The predict step for `rows` rows, under which it remembers a fixed share of `horizon` rows.
 
         Without a horizon, the noise drifts.
@@ -50,7 +50,7 @@ class NoiseBelief(NamedTuple):
 
     def update(
         self, residuals: Tensor, variances: Tensor, log_evidence: LogEvidence, counts: Tensor | None = None
-    ) -> "NoiseBelief":
+    ) -> NoiseBelief:
         """Match the posterior's moments by Gauss-Hermite quadrature.
 
         The rows' residuals, their outputs' predictive variances and whether each one `counts` are (M, n, T).
@@ -65,16 +65,16 @@ class NoiseBelief(NamedTuple):
         shrinkage = second.addcmul(shift, shift, value=-1).clamp_(min=0.1)
         return NoiseBelief(self.mean.addcmul(deviation, shift).clamp_(min=_FLOOR), self.variance * shrinkage)
 
-    def scaled(self, factor: Tensor, freedom: Tensor) -> "NoiseBelief":
+    def scaled(self, factor: Tensor, freedom: Tensor) -> NoiseBelief:
         """By each member's factor (M, 1), as estimated with that many degrees of freedom over all its targets."""
         variance = (2 * self.mean.shape[1] / freedom).clamp(max=1).expand_as(self.mean).contiguous()
         return NoiseBelief((self.mean + factor.clamp(min=0).log()).clamp_(min=_FLOOR), variance)
 
-    def at_level(self, level: Tensor, rows: int) -> "NoiseBelief":
+    def at_level(self, level: Tensor, rows: int) -> NoiseBelief:
         """At variances (M, T) that were estimated from so many rows."""
         return NoiseBelief(level.log().clamp_(min=_FLOOR), torch.full_like(self.variance, 2 / rows))
 
-    def revive(self, residuals: Tensor, where: Tensor) -> "NoiseBelief":
+    def revive(self, residuals: Tensor, where: Tensor) -> NoiseBelief:
         """Repeated or noise-free rows drive the noise so low that the next real one would tear the belief apart."""
         level = 2 * (residuals.abs() / _MOST_SDS).log()
         where = where & (level > self.mean)

@@ -37,14 +37,14 @@ class FilterState(NamedTuple):
     updates: int = 0
     replayed: int = 0
     tuning: DriftTuning | None = None
-    anchor: "Anchor | None" = None
-    block: "OpenBlock | None" = None
+    anchor: Anchor | None = None
+    block: OpenBlock | None = None
 
     @property
-    def block_start(self) -> "FilterState":
+    def block_start(self) -> FilterState:
         return self.block.start if self.block else self
 
-    def without_replay(self) -> "FilterState":
+    def without_replay(self) -> FilterState:
         """For when the rows behind the anchor are gone. Its block must be closed."""
         return self._replace(anchor=self.anchor and Anchor(self.anchor.point))
 
@@ -92,7 +92,7 @@ class StepInfo(NamedTuple):
     def size(self) -> int:
         return self.y.shape[0]
 
-    def part(self, start: int, stop: int) -> "StepInfo":
+    def part(self, start: int, stop: int) -> StepInfo:
         if stop - start == self.size:
             return self
         members = len(self.noise.mean)

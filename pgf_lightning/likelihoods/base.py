@@ -35,17 +35,17 @@ class Units(NamedTuple):
     relative_noise: Tensor | None = None  # (n, T): of the rows that these units are `at`.
 
     @classmethod
-    def of(cls, offset: Tensor, scale: Tensor, target_std: Tensor) -> "Units":
+    def of(cls, offset: Tensor, scale: Tensor, target_std: Tensor) -> Units:
         return cls(offset, scale, target_std, target_std.square(), torch.ones_like(scale))
 
     def standardize(self, y: Tensor) -> Tensor:
         return ((self.response.warp(y) if self.response else y) - self.offset).div_(self.scale)
 
-    def at(self, x: Tensor) -> "Units":
+    def at(self, x: Tensor) -> Units:
         """For rows with these inputs to the network."""
         return self._replace(relative_noise=self.response.profile(x)) if self.response else self
 
-    def part(self, start: int, stop: int) -> "Units":
+    def part(self, start: int, stop: int) -> Units:
         return self if self.relative_noise is None else self._replace(relative_noise=self.relative_noise[start:stop])
 
     def is_fresh(self, y: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ class Units(NamedTuple):
         same = (self.standardize(y)[:, None] - self.standardize(self.stuck)).abs() <= SAME_READING * self.target_std
         return ~same.all(2).any(1).view(1, -1, 1)
 
-    def with_noise(self, shares: Tensor) -> "Units":
+    def with_noise(self, shares: Tensor) -> Units:
         """Take each member's variances (M, T), as shares of the targets' variance. The noise becomes (M, 1 or n, T)."""
         return Units(*self[:4], self.noise_of(shares), *self[5:]) if shares.shape[1] else self
 

@@ -22,14 +22,14 @@ class NoiseProfile(NamedTuple):
     coefficients: Tensor  # (T, d + 5)
 
     @classmethod
-    def flat(cls, inputs: Tensor, level: Tensor) -> "NoiseProfile":
+    def flat(cls, inputs: Tensor, level: Tensor) -> NoiseProfile:
         return cls(inputs, level, level.new_zeros(level.shape[1], len(inputs) + 5))
 
     def __call__(self, x: Tensor) -> Tensor:
         """The noise variances (n, T) of the network's inputs x, relative to the model's noise level."""
         return (self._terms(x) @ self.coefficients[..., None])[..., 0].T.clamp(-_WIDEST_LOG, _WIDEST_LOG).exp()
 
-    def fitted(self, x: Tensor, squares: Tensor) -> tuple["NoiseProfile", Tensor]:
+    def fitted(self, x: Tensor, squares: Tensor) -> tuple[NoiseProfile, Tensor]:
         """To squared residuals (n, T), by Fisher scoring. Also returns the noise level (T,) that goes with it."""
         terms, scale = self._terms(x), squares.mean(0).clamp(min=1e-300)
         ridge = torch.full_like(terms[0, 0], _RIDGE).index_fill(0, self.inputs.new_tensor(-1), 0)

@@ -93,7 +93,7 @@ def _extended(assembly: Assembly, state: ModelState, known: Rows, outputs: int) 
     if assembly.grows:
         kept = (fresh.inputs.std[:width] <= _OUTGROWN * old.inputs.std) | (not rules.standardize)
         if outputs != state.num_outputs or len(fresh.inputs.std) > width or not kept.all():
-            inputs = Scale(*map(_merged, old.inputs, fresh.inputs, [kept] * 2))
+            inputs = Scale(*map(_merged, old.inputs, fresh.inputs, [kept] * 2, strict=True))
             layout = old.layout and old.layout.extended(width, len(inputs.std))
             after = grown(assembly, state, after.encoding._replace(inputs=inputs, layout=layout), kept, outputs)
     readmitted = old.gate.excludes(memory.rows) & ~gate.excludes(memory.rows)

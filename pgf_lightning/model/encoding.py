@@ -42,7 +42,7 @@ class Encoding(NamedTuple):
     noise_correlation: Tensor | None = None  # (T, T), once several targets have shown one.
 
     @classmethod
-    def of(cls, rows: Rows, rules: Rules, features: Features | None = None, gate: Gate | None = None) -> "Encoding":
+    def of(cls, rows: Rows, rules: Rules, features: Features | None = None, gate: Gate | None = None) -> Encoding:
         """Features and a gate that are not given come from the rows too."""
         gate = gate or rules.gate(Gate.open(rows), rows)
         x, y = admitted if (admitted := rows.without(gate.excludes(rows))).size else rows
@@ -72,14 +72,14 @@ class Encoding(NamedTuple):
             return inputs.flatten(1)
         return inputs[:, [self.features.kinds[each.column] not in ("date", "time") for each in self.features.inputs]]
 
-    def with_stuck_targets(self, rows: Rows, latest: int) -> "Encoding":
+    def with_stuck_targets(self, rows: Rows, latest: int) -> Encoding:
         """Look for them in `rows`, if the `latest` of these hint at any."""
         if not has_repeats(rows.y[-latest:], self.targets.unit):
             return self
         stuck = stuck_targets(self.readings(rows.x), rows.y, self.targets.unit)
         return self._replace(gate=self.gate._replace(stuck=stuck))
 
-    def with_kinds(self, kinds: tuple[Kind, ...]) -> "Encoding":
+    def with_kinds(self, kinds: tuple[Kind, ...]) -> Encoding:
         """For a table with further columns, or whose empty ones have got a kind."""
         assert self.features
         added = 0, len(kinds) - len(self.features.kinds)

@@ -44,12 +44,10 @@ class Features:
     kinds: tuple[Kind, ...]
     items: tuple[Feature, ...]
     all_levels: int | None = None  # How many categories all columns may have together. None caps each column instead.
-    _plans: dict[torch.device, "_Plan"] = field(default_factory=dict, init=False, compare=False, repr=False)
+    _plans: dict[torch.device, _Plan] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @classmethod
-    def of(
-        cls, kinds: tuple[Kind, ...], x: Tensor, y: Tensor | None = None, all_levels: int | None = None
-    ) -> "Features":
+    def of(cls, kinds: tuple[Kind, ...], x: Tensor, y: Tensor | None = None, all_levels: int | None = None) -> Features:
         """Those that the cells x (n, columns) call for. Among too many levels, the targets y decide."""
         columns, items = x.T.cpu().numpy(), list[Feature]()
         levels = _chosen_levels(kinds, columns, y, all_levels)
@@ -83,7 +81,7 @@ class Features:
         gaps = plan.gaps(x, unknown) & plan.lacks_gap
         return (gaps | (~x.isnan() & (plan.is_unused | (unknown & plan.has_room)))).any(1)
 
-    def extended(self, fresh: "Features", x: Tensor) -> "Features":
+    def extended(self, fresh: Features, x: Tensor) -> Features:
         """With what is new in `fresh`, which was taken from x, at the end. Earlier rows keep their inputs."""
         items, known = list(self.items), {feature.name for feature in self.items}
         closed = {feature.column for feature in self.items if feature.role == "identifier"}
@@ -104,7 +102,7 @@ class Features:
         gaps = (plan.gaps(x, plan.unknown(x)).any(0) | self._plan(x.device).is_unused) & plan.lacks_gap
         return replace(self, items=(*items, *(Feature(column, "gap") for column in gaps.nonzero()[:, 0].tolist())))
 
-    def _plan(self, device: torch.device) -> "_Plan":
+    def _plan(self, device: torch.device) -> _Plan:
         if device not in self._plans:
             self._plans[device] = _Plan(self, device)
         return self._plans[device]

@@ -31,13 +31,13 @@ class Bounds(NamedTuple):
     limit: Tensor  # How far a value may.
 
     @classmethod
-    def open(cls, row: Tensor) -> "Bounds":
+    def open(cls, row: Tensor) -> Bounds:
         return cls(torch.zeros_like(row), torch.zeros_like(row), torch.full_like(row, math.inf))
 
     def excludes(self, values: Tensor) -> Tensor:
         return ((values - self.center).abs_() > self.limit).flatten(1).any(1)
 
-    def widened(self, values: Tensor, judged: Tensor | bool, company: int, gap: float, earlier: int) -> "Bounds":
+    def widened(self, values: Tensor, judged: Tensor | bool, company: int, gap: float, earlier: int) -> Bounds:
         """To admit whatever has company among `values` (n, ...). These bounds came from `earlier` rows."""
         is_new, count = self.limit.isinf(), (~values.isnan()).sum(0)
         center = values.nanmedian(dim=0).values.nan_to_num().where(is_new, self.center)
@@ -59,13 +59,13 @@ class Gate(NamedTuple):
     stuck: Tensor | None = None  # (k, T)
 
     @classmethod
-    def open(cls, rows: Rows) -> "Gate":
+    def open(cls, rows: Rows) -> Gate:
         return cls(Bounds.open(rows.x[0]), Bounds.open(rows.y[0]))
 
     def excludes(self, rows: Rows) -> Tensor:
         return self.inputs.excludes(rows.x) | self.targets.excludes(rows.y)
 
-    def widened(self, rows: Rows, inputs: Tensor | bool, targets: bool, earlier: int = 0) -> "Gate":
+    def widened(self, rows: Rows, inputs: Tensor | bool, targets: bool, earlier: int = 0) -> Gate:
         """`inputs` and `targets` say which columns are judged."""
         company = max(_TARGET_COMPANY, round(_INPUT_COMPANY_SHARE * rows.size))
         return self._replace(

@@ -28,7 +28,7 @@ class Evening(NamedTuple):
     center: Tensor  # (S,)
 
     @classmethod
-    def of(cls, z: Tensor, candidates: list[int]) -> "Evening":
+    def of(cls, z: Tensor, candidates: list[int]) -> Evening:
         """For those of the `candidates` among the features z (n, F) that are skewed or heavy-tailed."""
         values = z.cpu().numpy().round(_DECIMALS)
         skewed = [feature for feature in candidates if _is_skewed(values[:, feature])]
@@ -43,7 +43,7 @@ class Evening(NamedTuple):
             return z
         values = z[:, self.features]
         scores, _ = interpolate(values.maximum(self.knots[:, 0]), self.knots, self.scores)
-        return z.index_copy(1, self.features, (_TAIL * (values / _TAIL).asinh() + scores) / 2 - self.center)
+        return z.index_copy(1, self.features, _rounded((_TAIL * (values / _TAIL).asinh() + scores) / 2) - self.center)
 
 
 class Ramps(NamedTuple):
@@ -55,7 +55,7 @@ class Ramps(NamedTuple):
     center: Tensor
 
     @classmethod
-    def of(cls, w: Tensor, candidates: list[int], count: int) -> "Ramps":
+    def of(cls, w: Tensor, candidates: list[int], count: int) -> Ramps:
         """Up to `count` for each of the `candidates` among the features w (n, F)."""
         values, pieces = w.cpu().numpy().round(_DECIMALS), list[tuple[float, float, float]]()
         for feature in candidates:
@@ -86,7 +86,7 @@ class Layout(NamedTuple):
     def __call__(self, z: Tensor) -> Tensor:
         w = self.evening(z)
         terms = torch.cat([self.ramps(w), w], 1)
-        return torch.cat([terms[:, : len(self.effects)] @ self.effects, terms], 1)
+        return torch.cat([_rounded(terms[:, : len(self.effects)] @ self.effects), terms], 1)
 
     @property
     def first_feature(self) -> int:
@@ -97,10 +97,15 @@ class Layout(NamedTuple):
         by_term = torch.cat([values[self.ramps.features], values])
         return torch.cat([by_term[self.effects.abs().argmax(0)], by_term])
 
-    def extended(self, before: int, after: int) -> "Layout":
+    def extended(self, before: int, after: int) -> Layout:
         """From `before` features to `after`."""
         added = range(self.first_feature + before, self.first_feature + after)
         return self._replace(seen=(*self.seen, *added[: max(_MOST_SEEN - len(self.seen), 0)]))
+
+
+def _rounded(values: Tensor) -> Tensor:
+    """Without the last bits, which depend on how many rows were computed together."""
+    return values.round(decimals=7)
 
 
 def _is_skewed(values: np.ndarray) -> bool:

@@ -77,7 +77,7 @@ class Learner:
         value = process_noise(self.filter, self.current.filter)
         return value.log().mean().exp().item() if isinstance(value, Tensor) else value
 
-    def to(self, device: torch.device) -> "Learner":
+    def to(self, device: torch.device) -> Learner:
         if device != self.device:
             self.device = torch.device("cpu") if device.type == "mps" else device  # Apple's GPUs have no float64.
         if self.state and self.state.encoding.targets.center.device != self.device:
@@ -164,7 +164,7 @@ class Learner:
             with self._computing():
                 self.state = state._replace(filter=redo_block(self.filter, state.filter, self.assembly.units(state)))
 
-    def without_rows(self) -> "Learner":
+    def without_rows(self) -> Learner:
         """A copy that has ended its open block and emptied its memory."""
         twin = copy.copy(self)
         if state := self.state:

@@ -36,18 +36,16 @@ class Memory(NamedTuple):
     arrivals: tuple[Rows, ...] = ()  # Rows that `gathered` has yet to append. Doing so for each would copy them all.
 
     @classmethod
-    def empty(
-        cls, shapes: tuple[torch.Size, torch.Size], like: torch.Tensor, seen: int, base: Belief | None
-    ) -> "Memory":
+    def empty(cls, shapes: tuple[torch.Size, torch.Size], like: torch.Tensor, seen: int, base: Belief | None) -> Memory:
         rows = Rows(*(like.new_empty(0, *shape) for shape in shapes))
         return cls(rows, np.zeros(0, np.int64), np.zeros(0), Schedule(seen + 1, seen + 1, seen, seen, seen), seen, base)
 
-    def offered(self, rows: Rows) -> "Memory":
+    def offered(self, rows: Rows) -> Memory:
         if self.schedule.review_at == NEVER:
             return self
         return self._replace(arrivals=(*self.arrivals, Rows(rows.x.clone(), rows.y.clone())))
 
-    def gathered(self, seen: int) -> "Memory":
+    def gathered(self, seen: int) -> Memory:
         if not self.arrivals:
             return self
         rows = Rows.join([self.rows, *self.arrivals])
@@ -55,7 +53,7 @@ class Memory(NamedTuple):
         numbers, errors = np.r_[self.numbers, seen - count : seen], np.r_[self.errors, np.full(count, np.nan)]
         return self._replace(rows=rows, numbers=numbers, errors=errors, arrivals=())
 
-    def revised(self, seen: int) -> "Memory":
+    def revised(self, seen: int) -> Memory:
         """After the belief has changed so much that the errors no longer hold."""
         schedule = self.schedule._replace(revised_at=seen)
         return self._replace(errors=np.full_like(self.errors, np.nan), schedule=schedule)
@@ -64,7 +62,7 @@ class Memory(NamedTuple):
         """Whether it holds every row that it was offered."""
         return self.rows.size == seen - self.first
 
-    def take(self, index: np.ndarray) -> "Memory":
+    def take(self, index: np.ndarray) -> Memory:
         return self._replace(rows=self.rows.take(index), numbers=self.numbers[index], errors=self.errors[index])
 
     @property
@@ -76,14 +74,14 @@ class Memory(NamedTuple):
         """A random number in [0, 1) for each row, which never changes. The rows with the lowest are a fair sample."""
         return mix(self.numbers.astype(np.uint64) + np.uint64((seed + 1) << 31)) / 2.0**64
 
-    def trimmed(self, size: int, lots: np.ndarray) -> "Memory":
+    def trimmed(self, size: int, lots: np.ndarray) -> Memory:
         """The latest rows stay, and then those with the lowest `lots`."""
         if self.rows.size <= size:
             return self
         lots = np.where(np.arange(len(lots)) < len(lots) - min(LATEST_ROWS, size // 2), lots, -np.inf)
         return self.take(np.sort(np.argpartition(lots, size)[:size]))
 
-    def widened(self, columns: int) -> "Memory":
+    def widened(self, columns: int) -> Memory:
         """With cells that are missing in a table's new columns."""
         x = pad(self.rows.x, (0, columns - self.rows.x.shape[1]), value=torch.nan)
         return self._replace(rows=Rows(x, self.rows.y))

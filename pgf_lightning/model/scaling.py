@@ -16,7 +16,7 @@ class Scale(NamedTuple):
     std: Tensor
 
     @classmethod
-    def of(cls, rows: Tensor) -> "Scale":
+    def of(cls, rows: Tensor) -> Scale:
         """The mean and standard deviation of rows (n, ...), after clipping wild values. NaN is left out."""
         ordered, count = rows.sort(dim=0).values, (~rows.isnan()).sum(0).clamp(min=1)
         trimmed = (count // 100).clamp(min=1) * (count >= 8)
@@ -31,14 +31,14 @@ class Scale(NamedTuple):
         return cls(median + shift, std.where((std == 0) | (std > _ROUND_OFF * median.abs()), median.abs()))
 
     @classmethod
-    def of_inputs(cls, rows: Tensor) -> "Scale":
+    def of_inputs(cls, rows: Tensor) -> Scale:
         """Of rows without typos. No value ends far out, and indicators are only centred, however rare their ones."""
         center, std = cls.of(rows)
         std = std.maximum((rows - center).abs().nan_to_num().amax(0) / _FARTHEST)
         return cls(center, std.masked_fill(is_indicator(rows), 1))
 
     @classmethod
-    def of_range(cls, rows: Tensor) -> "Scale":
+    def of_range(cls, rows: Tensor) -> Scale:
         """Maps each column to [−1, 1]."""
         low, high = rows.where(~rows.isnan(), rows.nanmedian(dim=0).values.nan_to_num()).aminmax(dim=0)
         return cls((low + high) / 2, (high - low) / 2)
@@ -47,7 +47,7 @@ class Scale(NamedTuple):
         """Where the std is 0, any other value counts as one unit away."""
         return (rows - self.center).div_(self.std).nan_to_num_(nan=0.0, posinf=1.0, neginf=-1.0)
 
-    def differs_from(self, other: "Scale", factor: float) -> Tensor:
+    def differs_from(self, other: Scale, factor: float) -> Tensor:
         """Where the stds are that far apart, or the centres by as many stds less one."""
         smaller, larger = self.std.minimum(other.std), self.std.maximum(other.std)
         return (larger > factor * smaller) | ((self.center - other.center).abs() > (factor - 1) * larger)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Concatenate, Literal, ParamSpec, get_args, get_origin
+from typing import Any, Concatenate, Literal, get_args, get_origin
 
 import numpy as np
 from torch import nn
@@ -17,7 +17,6 @@ from pgf_lightning.networks import ActivationName, check_module
 
 MAX_ADDITIVE_OUTPUTS = 8  # Each has its own additive model, so more cost too much.
 SubspaceName = Literal["activations", "outputs", "weights"]
-_Arguments = ParamSpec("_Arguments")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -139,9 +138,9 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def arguments_of(
-    source: Callable[_Arguments, object],
-) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, _Arguments], None]]:
+def arguments_of[**Arguments](
+    source: Callable[Arguments, object],
+) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, Arguments], None]]:
     """Show `source`'s arguments as those of an `__init__(self, **settings)`: to help(), editors and LightningCLI."""
 
     def decorate(init: Any) -> Any:

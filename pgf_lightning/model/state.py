@@ -23,7 +23,7 @@ class Counters(NamedTuple):
     gated: int = 0  # The rows that are set aside.
     outliers: tuple[int, ...] = ()  # The numbers of the latest of those.
 
-    def judged(self, set_aside: list[int], admitted: list[int]) -> "Counters":
+    def judged(self, set_aside: list[int], admitted: list[int]) -> Counters:
         """After the rows of these numbers have changed sides."""
         outliers = tuple(sorted({*self.outliers, *set_aside} - {*admitted})[-_KEPT_OUTLIERS:])
         return self._replace(gated=max(self.gated + len(set_aside) - len(admitted), 0), outliers=outliers)
@@ -90,18 +90,18 @@ class ModelState(NamedTuple):
         """The count of rows at which the first pass of a fit will end, or 0 outside one of known size."""
         return self.fit.first_row + self.fit.size if self.fit and self.fit.absorbed < self.fit.size else 0
 
-    def gathered(self) -> "ModelState":
+    def gathered(self) -> ModelState:
         """With the latest rows among the memory's own."""
         return self._replace(memory=self.memory.gathered(self.counters.rows))
 
-    def with_fit(self, **changes: Any) -> "ModelState":
+    def with_fit(self, **changes: Any) -> ModelState:
         """With these fields of the fit replaced, if there is one."""
         return self._replace(fit=self.fit._replace(**changes)) if self.fit else self
 
-    def with_schedule(self, **changes: int) -> "ModelState":
+    def with_schedule(self, **changes: int) -> ModelState:
         return self._replace(memory=self.memory._replace(schedule=self.memory.schedule._replace(**changes)))
 
-    def without_fit(self) -> "ModelState":
+    def without_fit(self) -> ModelState:
         """Of the fit, only enough is kept to know its rows again."""
         past, fit = self.past_fits, self.fit
         if fit and fit.rows_id:
@@ -112,7 +112,7 @@ class ModelState(NamedTuple):
             return state.with_empty_memory()  # Replay has gone past the memory's base.
         return state
 
-    def with_empty_memory(self) -> "ModelState":
+    def with_empty_memory(self) -> ModelState:
         """The belief then stands for all rows so far. Its block must be closed."""
         like, seen = self.encoding.targets.center, self.counters.rows
         memory = Memory.empty(self.encoding.shapes, like, seen, self.filter.belief)
@@ -123,7 +123,7 @@ class ModelState(NamedTuple):
         """The parts that hold something for each member."""
         return [self.filter, self.grown_prior, self.memory.base, self.fit and self.fit.base]
 
-    def with_members(self, parts: list[Any]) -> "ModelState":
+    def with_members(self, parts: list[Any]) -> ModelState:
         after, grown_prior, memory_base, base = parts
         state = self._replace(filter=after, grown_prior=grown_prior, memory=self.memory._replace(base=memory_base))
         return state.with_fit(base=base)

@@ -163,6 +163,6 @@ def _runs(attempt: Callable[[], object]) -> bool:
         warnings.filterwarnings("error", message=".*performance drop")
         try:
             attempt()
-        except (RuntimeError, UserWarning):
+        except RuntimeError, UserWarning:
             return False
     return True

@@ -37,10 +37,10 @@ class Chunk(NamedTuple):
     def size(self) -> int:
         return len(self.places)
 
-    def take(self, index: Any) -> "Chunk":
+    def take(self, index: Any) -> Chunk:
         return self._replace(columns=[column[index] for column in self.columns], places=self.places[index])
 
-    def in_order_of(self, names: list[str]) -> "Chunk":
+    def in_order_of(self, names: list[str]) -> Chunk:
         """With these columns. A chunk without a header is taken to have them in that order."""
         if self.is_unnamed and len(self.names) == len(names):
             return self._replace(names=names)
@@ -55,7 +55,7 @@ class Chunk(NamedTuple):
         return ValueError(f"column {self.names[column]!r}, {self.unit} {self.places[row]}: {str(cell)!r} {problem}")
 
     @classmethod
-    def join(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+    def join(cls, chunks: Sequence[Chunk]) -> Chunk:
         columns = [
             np.concatenate(parts if len({p.dtype.kind for p in parts}) == 1 else [_objects(p) for p in parts])
             for parts in zip(*(chunk.in_order_of(chunks[0].names).columns for chunk in chunks), strict=True)

@@ -19,7 +19,7 @@ class Encoder:
         self._spelling: Spelling | None = None
         self._delimiter: str | None = None
 
-    def look_at(self, sample: Chunk, delimiter: str | None = None) -> "Encoder":
+    def look_at(self, sample: Chunk, delimiter: str | None = None) -> Encoder:
         """Work out the spelling. Where the sample leaves it open, the training table's holds if it is alike."""
         schema, usual, self._delimiter = self.schema, self.schema.spelling, delimiter
         if delimiter != schema.delimiter:
@@ -29,7 +29,7 @@ class Encoder:
         self._spelling = resolve_spelling(self._spelling or self._given, sample, indices, usual)
         return self
 
-    def grow(self, chunk: Chunk) -> "Encoder":
+    def grow(self, chunk: Chunk) -> Encoder:
         """Take up the columns and classes that are new in a chunk which is to be learnt."""
         before = self.schema
         self.schema = grown(before, chunk._replace(names=self.names(chunk)), self._spelling_of(chunk))

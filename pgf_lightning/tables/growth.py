@@ -64,7 +64,7 @@ def _typed(column: Column, chunk: Chunk, index: int | None, spelling: Spelling) 
         return column
     refuse_units(chunk, index, spelling)
     codes, cells = spelling.categories(chunk.columns[index])
-    rows = np.flatnonzero(codes >= 0)[: _ENOUGH_VOTES - sum(column.votes)]
+    rows = np.flatnonzero(codes >= 0)[: _ENOUGH_VOTES - sum(column.votes)].tolist()
     others = [row for row in rows if spelling.kind_of(cells[codes[row]]) not in ("text", None)]
     votes = [column.votes[0] + len(rows) - len(others), column.votes[1] + len(others)]
     if others and sum(votes) >= _LEAST_VOTES and votes[1] > votes[0]:

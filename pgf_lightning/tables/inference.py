@@ -36,13 +36,11 @@ class Hints:
     key: Name | None = None
 
     @classmethod
-    def of(
-        cls, target: Any, task: str | None, categorical: Any, numeric: Any, ignore: Any, key: Name | None
-    ) -> "Hints":
+    def of(cls, target: Any, task: str | None, categorical: Any, numeric: Any, ignore: Any, key: Name | None) -> Hints:
         """Each but the key may be one name, several or None."""
         return cls(listed(target) or None, task, listed(categorical), listed(numeric), listed(ignore), key)
 
-    def with_task(self, task: str | None) -> "Hints":
+    def with_task(self, task: str | None) -> Hints:
         """The task that a model's likelihood implies."""
         if task and self.task and task != self.task:
             raise ValueError(f"the task is {self.task}, but the model's likelihood is for {task}")
@@ -156,7 +154,7 @@ def kind_of(sample: Chunk, index: int, spelling: Spelling) -> str:
     if not distinct:
         codes, distinct = spelling.categories(cells)
     votes: Counter[str | None] = Counter()
-    for cell, count in zip(distinct, np.bincount(codes + 1)[1:], strict=True):
+    for cell, count in zip(distinct, np.bincount(codes + 1)[1:].tolist(), strict=True):
         votes[spelling.kind_of(cell)] += count
     text, _ = votes.pop("text", 0), votes.pop(None, 0)
     if votes and votes.most_common(1)[0][1] >= text:

@@ -22,7 +22,7 @@ class WholeTables(NamedTuple):
 
 @dataclass(frozen=True)
 class KnownTables:
-    schema: "Schema | None" = None
+    schema: Schema | None = None
     ledger: Ledger = field(default_factory=Ledger)
     earlier: WholeTables | None = None
 

@@ -57,7 +57,7 @@ class Ledger:
 
     def entered(
         self, digests: np.ndarray, learnt_at: np.ndarray, seen: int, places: np.ndarray | None = None
-    ) -> "Ledger":
+    ) -> Ledger:
         """With a table's rows in place of those at `places`. Rows entered beyond the `seen` were never reached."""
         parts = list(self.parts)
         if places is not None:

@@ -63,7 +63,7 @@ class Schema:
         kinds = (column.kind if column.votes is None else "text" for column in self.inputs)
         return None if self.is_array else cast(tuple[Kind, ...], tuple(kinds))
 
-    def extends(self, other: "Schema") -> bool:
+    def extends(self, other: Schema) -> bool:
         """Whether the numbers that it gives for the other's columns and classes are the other's."""
         if len(self.inputs) < len(other.inputs) or len(self.targets) != len(other.targets):
             return False
@@ -75,7 +75,7 @@ class Schema:
     def describe(self) -> str:
         return _table(f"Task: {'classification' if self.classifies else 'regression'}", self.descriptions)
 
-    def describe_since(self, earlier: "Schema") -> str:
+    def describe_since(self, earlier: Schema) -> str:
         """What is new, if anything."""
         news = dict(item for item in self.descriptions.items() if item not in earlier.descriptions.items())
         return _table("New:", news) if news else ""

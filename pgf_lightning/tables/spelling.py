@@ -46,7 +46,7 @@ class Spelling:
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
 
     @classmethod
-    def of(cls, decimal: str | None, dayfirst: bool | None, na_values: Any) -> "Spelling":
+    def of(cls, decimal: str | None, dayfirst: bool | None, na_values: Any) -> Spelling:
         return cls(decimal, dayfirst, listed(na_values))
 
     @cached_property
@@ -57,7 +57,7 @@ class Spelling:
     def _missing(self) -> frozenset[str]:
         return _MISSING | {key(value) for value in self.na_values}
 
-    def resolved_by(self, chunk: Chunk, columns: Sequence[int], otherwise: "Spelling") -> "Spelling":
+    def resolved_by(self, chunk: Chunk, columns: Sequence[int], otherwise: Spelling) -> Spelling:
         """Fill in what these columns of numbers or dates prove, and take the rest from `otherwise`."""
         texts = [pd.unique(chunk.columns[column]) for column in columns if chunk.columns[column].dtype == object]
         # One proof for each column is enough. Its other cells must then agree, or are refused.
@@ -116,7 +116,7 @@ class Spelling:
         if cells.dtype.kind in "fiu" or (cells.dtype == object and self.decimal == "."):
             try:
                 return cells.astype(np.float64)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 pass
         return None
 
@@ -199,6 +199,6 @@ def _date(cell: Any, dayfirst: bool) -> float | None:
             share = _time(clock) if clock else 0.0
             return None if share is None else (day - _EPOCH) / _DAY + share
         moment = pd.Timestamp(text.upper())
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return (moment.to_datetime64() - np.datetime64(0, "s")) / np.timedelta64(1, "D")

@@ -35,7 +35,7 @@ class Spool:
         weakref.finalize(self, self._file.close)
 
     @classmethod
-    def of(cls, encoder: Encoder, chunks: Iterable[Chunk], grows: bool) -> "Spool":
+    def of(cls, encoder: Encoder, chunks: Iterable[Chunk], grows: bool) -> Spool:
         """All rows that have their targets. If the encoder `grows`, it takes up new columns and classes."""
         spool = None
         for chunk in chunks:
@@ -59,12 +59,12 @@ class Spool:
             marks[np.unique(self.digests, return_index=True)[1]] = True
         return marks
 
-    def with_rows(self) -> "Spool":
+    def with_rows(self) -> Spool:
         if not self.size:
             raise ValueError("no row has a target")
         return self
 
-    def select(self, marked: np.ndarray) -> "Selection":
+    def select(self, marked: np.ndarray) -> Selection:
         return Selection(self, np.flatnonzero(marked))
 
     def records(self, index: np.ndarray) -> np.ndarray:
@@ -79,7 +79,7 @@ class Spool:
         self._digests.append(rows.digests)
         self.size += len(rows.places)
 
-    def continuing(self, narrower: "Spool | None") -> "Spool":
+    def continuing(self, narrower: Spool | None) -> Spool:
         """Begin with its rows, whose further cells are missing."""
         for start in range(0, narrower.size, _BLOCK_ROWS) if narrower else ():
             assert narrower is not None

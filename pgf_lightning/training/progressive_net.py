@@ -28,7 +28,7 @@ from pgf_lightning.metrics import Scores
 from pgf_lightning.model import driver
 from pgf_lightning.model.learner import Learner
 from pgf_lightning.model.posterior import Posterior
-from pgf_lightning.model.settings import Settings, arguments_of
+from pgf_lightning.model.settings import Settings, arguments_of, member_count
 from pgf_lightning.model.weight_belief import WeightBelief, set_belief
 from pgf_lightning.tables.known import KnownTables
 from pgf_lightning.training.run import Run, check_trainer, checked_batch, default_to_one_pass
@@ -132,7 +132,7 @@ class ProgressiveNet(LightningModule):
         functions = self.posterior.sample_functions(count, seed, balanced)
         return lambda x: functions(self.tables.inputs(x))
 
-    def condition(self, x: Any, y: Any = None) -> "ProgressiveNet":
+    def condition(self, x: Any, y: Any = None) -> ProgressiveNet:
         """Like `update`, but leave this model unchanged.
 
         Returns:
@@ -332,7 +332,7 @@ class ProgressiveNet(LightningModule):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_posterior": None, "_run": None}
 
-    def adopt(self, columns: "Schema", in_time_order: bool) -> None:
+    def adopt(self, columns: Schema, in_time_order: bool) -> None:
         """For `TableDataModule`: learn from a table with these columns, which extend any that the model knows."""
         if _lightning.spawns_processes(self.trainer):
             raise ValueError('spawned processes cannot hand the columns of a table back. Use strategy="ddp"')
@@ -357,8 +357,9 @@ class ProgressiveNet(LightningModule):
             self._use(replace(self._learner.settings, likelihood=objects.restore_likelihood(likelihood)))
 
     def _choose_members(self, members: int | None) -> None:
-        if self._members_are_open and self._learner.state is None:
-            self._use(replace(self._learner.settings, members=members))
+        settings = replace(self._learner.settings, members=members)
+        if self._members_are_open and self._learner.state is None and member_count(settings) != self._learner.members:
+            self._use(settings)
 
     def _use(self, settings: Settings) -> None:
         self._learner = Learner(settings)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -49,20 +49,17 @@ class Baseline:
         return GaussianPrediction(self.targets.center + unit * mean, unit**2 * variance, unit**2 * noise)
 
 
-_Model = TypeVar("_Model", bound=Baseline)
-
-
 def streamed_rows(datamodule: Any) -> Rows:
     """The training rows in the order in which the filter gets them."""
     return Rows(*map(torch.cat, zip(*datamodule.train_dataloader(), strict=True)))
 
 
-def tuned(model: _Model, datamodule: Any, **grid: Sequence[Any]) -> _Model:
+def tuned[Model: Baseline](model: Model, datamodule: Any, **grid: Sequence[Any]) -> Model:
     """An unfitted copy with the settings that give the best NLL on a fifth of the training rows."""
     x, y = (part[:_SEARCH_ROWS] for part in streamed_rows(datamodule))
     cut = round(0.8 * len(x))
 
-    def loss(candidate: _Model) -> float:
+    def loss(candidate: Model) -> float:
         value = -replace(candidate).fit_rows(Rows(x[:cut], y[:cut])).predict(x[cut:]).log_prob(y[cut:]).mean().item()
         return math.inf if math.isnan(value) else value
 

@@ -33,7 +33,7 @@ class Runner:
             os.environ[name] = "1"
         self._pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), quieten)
 
-    def __enter__(self) -> "Runner":
+    def __enter__(self) -> Runner:
         return self
 
     def __exit__(self, *_: object) -> None:

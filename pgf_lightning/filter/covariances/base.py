@@ -30,22 +30,22 @@ class Covariance(Protocol):
     def color(self, draws: Tensor) -> Tensor:
         """Turn columns (D, S) of covariance I into columns (M, D, S) of covariance C."""
 
-    def rescaled(self, scale: Tensor, added: Tensor) -> "Covariance":
+    def rescaled(self, scale: Tensor, added: Tensor) -> Covariance:
         """diag(scale) C diag(scale) + diag(added), for two (M, D)."""
 
-    def take(self, index: Tensor, sizes: Sequence[int]) -> "Covariance":
+    def take(self, index: Tensor, sizes: Sequence[int]) -> Covariance:
         """Of the weights at `index`, in layers of these `sizes`. Each must stay in its layer."""
 
-    def plus(self, gains: Tensor, change: Tensor | None) -> "Covariance":
+    def plus(self, gains: Tensor, change: Tensor | None) -> Covariance:
         """C + gainsᵀ change gains, for gains (M, n k, D).
 
         `change` is block diagonal, and given as its n blocks on top of each other, (M, n k, k). None stands for −I.
         """
 
-    def truncated(self) -> "Covariance":
+    def truncated(self) -> Covariance:
         """Back at its usual size, where `plus` has grown it."""
 
-    def blend(self, other: "Covariance", gap: Tensor, share: float) -> tuple["Covariance", Tensor]:
+    def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple[Covariance, Tensor]:
         """Blend the natural parameters P = C⁻¹ and η = P m:  (P, η) ← (1 − share) (P, η) + share (P₀, η₀).
 
         `other` is C₀, diagonal or of this form, `gap` is m₀ − m, and 0 < share < 1. Also returns the mean's move.

@@ -20,7 +20,7 @@ class Dense(NamedTuple):
     blocks: list[Tensor]
 
     @classmethod
-    def from_variance(cls, variance: Tensor, sizes: Sequence[int]) -> "Dense":
+    def from_variance(cls, variance: Tensor, sizes: Sequence[int]) -> Dense:
         return cls([part.diag_embed() for part in variance.split_with_sizes(sizes, 1)])
 
     @property
@@ -43,25 +43,25 @@ class Dense(NamedTuple):
     def color(self, draws: Tensor) -> Tensor:
         return torch.cat([matrix_root(block) @ part.T for block, part in self._with_parts(draws.T)], 1)
 
-    def rescaled(self, scale: Tensor, added: Tensor) -> "Dense":
+    def rescaled(self, scale: Tensor, added: Tensor) -> Dense:
         return Dense([rescale(*parts) for parts in self._with_parts(scale, added)])
 
-    def take(self, index: Tensor, sizes: Sequence[int]) -> "Dense":
+    def take(self, index: Tensor, sizes: Sequence[int]) -> Dense:
         parts = [index] if len(self.blocks) == 1 else index.split_with_sizes(sizes)
         own = (part - start for part, start in zip(parts, accumulate(self._sizes, initial=0), strict=False))
         return Dense([block[:, part][:, :, part] for block, part in zip(self.blocks, own, strict=True)])
 
-    def plus(self, gains: Tensor, change: Tensor | None) -> "Dense":
+    def plus(self, gains: Tensor, change: Tensor | None) -> Dense:
         blocks = []
         for block, left, right in self._with_parts(gains, gains if change is None else changed(change, gains)):
             blocks.append(plus_symmetric(block, left, right, -1 if change is None else 1))
             diagonal(blocks[-1]).add_(diagonal(block), alpha=ROUNDING)
         return Dense(blocks)
 
-    def truncated(self) -> "Dense":
+    def truncated(self) -> Dense:
         return self
 
-    def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple["Dense", Tensor]:
+    def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple[Dense, Tensor]:
         """A Kalman update of N(m, C / (1 − share)) by an observation m₀ of covariance R = C₀ / share.
 
         That never inverts C, however small it has become.

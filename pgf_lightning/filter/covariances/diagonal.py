@@ -24,20 +24,20 @@ class Diagonal(NamedTuple):
     def color(self, draws: Tensor) -> Tensor:
         return self.variance.sqrt()[..., None] * draws
 
-    def rescaled(self, scale: Tensor, added: Tensor) -> "Diagonal":
+    def rescaled(self, scale: Tensor, added: Tensor) -> Diagonal:
         return Diagonal(added.addcmul(self.variance, scale.square()))
 
-    def take(self, index: Tensor, sizes: Sequence[int]) -> "Diagonal":
+    def take(self, index: Tensor, sizes: Sequence[int]) -> Diagonal:
         return Diagonal(self.variance[:, index])
 
-    def plus(self, gains: Tensor, change: Tensor | None) -> "Diagonal":
+    def plus(self, gains: Tensor, change: Tensor | None) -> Diagonal:
         changes = changed(change, gains).mul_(gains)
         changes = changes.squeeze(1) if gains.shape[1] == 1 else changes.sum(1)
         return Diagonal(changes.div_(self.variance).add_(1).clamp_(min=ROUNDING).mul_(self.variance))
 
-    def truncated(self) -> "Diagonal":
+    def truncated(self) -> Diagonal:
         return self
 
-    def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple["Diagonal", Tensor]:
+    def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple[Diagonal, Tensor]:
         variance = 1 / ((1 - share) / self.variance + share / other.variance)
         return Diagonal(variance), gap * share * variance / other.variance

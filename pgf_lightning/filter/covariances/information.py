@@ -22,7 +22,7 @@ class Information:
         return {"precision": self.precision}
 
     @classmethod
-    def of(cls, covariance: Covariance) -> "Information":
+    def of(cls, covariance: Covariance) -> Information:
         return covariance if isinstance(covariance, cls) else cls(_inverse(cholesky(covariance.matrix)))
 
     @cached_property
@@ -70,7 +70,7 @@ class Information:
     def plus(self, gains: Tensor, change: Tensor | None) -> Dense:
         return self._dense.plus(gains, change)
 
-    def truncated(self) -> "Information":
+    def truncated(self) -> Information:
         return self
 
     def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple[Dense, Tensor]:

@@ -23,7 +23,7 @@ class LowRank(NamedTuple):
     rank: int
 
     @classmethod
-    def from_variance(cls, variance: Tensor, rank: int) -> "LowRank":
+    def from_variance(cls, variance: Tensor, rank: int) -> LowRank:
         return cls(variance, variance.new_zeros(len(variance), rank, variance.shape[1]), rank)
 
     @property
@@ -48,26 +48,26 @@ class LowRank(NamedTuple):
         draws = torch.baddbmm(draws, shrinkers.mT, directions @ draws, alpha=-1)
         return draws.mul_(self.ceiling.sqrt()[..., None])
 
-    def rescaled(self, scale: Tensor, added: Tensor) -> "LowRank":
+    def rescaled(self, scale: Tensor, added: Tensor) -> LowRank:
         return LowRank(added.addcmul(self.ceiling, scale.square()), self.factor * scale[:, None], self.rank)
 
-    def take(self, index: Tensor, sizes: Sequence[int]) -> "LowRank":
+    def take(self, index: Tensor, sizes: Sequence[int]) -> LowRank:
         return LowRank(self.ceiling[:, index], self.factor[..., index], self.rank)
 
-    def plus(self, gains: Tensor, change: Tensor | None) -> "LowRank":
+    def plus(self, gains: Tensor, change: Tensor | None) -> LowRank:
         """Rows that would widen the belief in some direction leave it as it is there."""
         if change is not None:
             values, vectors = torch.linalg.eigh(-change.reshape(-1, change.shape[2], change.shape[2]))
             gains = changed((vectors * values.clamp_(min=0).sqrt_()[:, None]).mT.reshape(change.shape), gains)
         return self._replace(factor=torch.cat([self.factor, gains], 1))
 
-    def truncated(self) -> "LowRank":
+    def truncated(self) -> LowRank:
         if self.factor.shape[1] == self.rank:
             return self
         dropped, kept = self.precision_rows().tensor_split([-self.rank], 1)
         return self._from_precision(dropped.square_().sum(1).add_(1 / self.ceiling), kept)
 
-    def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple["LowRank", Tensor]:
+    def blend(self, other: Covariance, gap: Tensor, share: float) -> tuple[LowRank, Tensor]:
         other = other if isinstance(other, LowRank) else self.from_variance(other.variance, 0)
         other_rows, gap = other.precision_rows(), gap[:, None]
         rows = torch.cat([(1 - share) ** 0.5 * self.precision_rows(), share**0.5 * other_rows], 1)
@@ -86,7 +86,7 @@ class LowRank(NamedTuple):
         removed, rotation = torch.linalg.eigh(rows @ rows.mT)
         return (1 - removed).clamp_(min=_LEAST_LEFT)[..., None], rotation.mT, rows
 
-    def _from_precision(self, precision: Tensor, rows: Tensor) -> "LowRank":
+    def _from_precision(self, precision: Tensor, rows: Tensor) -> LowRank:
         """Invert diag(precision) + rowsᵀ rows, by Woodbury's identity. It overwrites the rows."""
         rows = rows.mul_(std := precision.rsqrt()[:, None])
         inner = rows @ rows.mT

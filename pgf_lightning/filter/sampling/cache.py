@@ -43,7 +43,7 @@ def _read(path: Path) -> Tensor | None:
     try:
         with path.open("rb") as file:
             return torch.from_numpy(np.load(file)["half"])
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    except OSError, ValueError, EOFError, zipfile.BadZipFile:
         return None
 
 
