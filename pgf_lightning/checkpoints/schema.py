@@ -140,7 +140,7 @@ def load_encoding(stored: Mapping[str, Tensor]) -> Encoding:
     inputs, targets = (Scale(**load(stored, _SCALE, prefix)) for prefix in ("inputs.", "targets."))
     bounds = [Bounds(**load(stored, _BOUNDS, prefix)) for prefix in ("gate.inputs.", "gate.targets.")]
     gate, rows = Gate(bounds[0], bounds[1], stored.get("gate.stuck")), int(stored["scale_rows"])
-    learnt = _load_layout(stored), _load_response(stored), stored.get("noise_correlation")
+    learnt = _load_layout(stored), _load_response(stored), *map(stored.get, ("noise_correlation", "member_weights"))
     return Encoding(features, inputs, targets, gate, rows, *learnt)
 
 
@@ -215,6 +215,7 @@ def _dump_encoding(encoding: Encoding) -> dict[str, Any]:
         "gate.stuck": encoding.gate.stuck,
         "scale_rows": encoding.rows,
         "noise_correlation": encoding.noise_correlation,
+        "member_weights": encoding.member_weights,
         **(_dump_layout(encoding.layout) if encoding.layout else {}),
         **(_dump_response(encoding.response) if encoding.response else {}),
     }

@@ -1,4 +1,4 @@
-"""The members' predictions as one: their mixture, with equal weights."""
+"""The members' predictions as one: their mixture."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pgf_lightning.distributions.base import MomentPrediction, Prediction, Shape
+from pgf_lightning.distributions.continuous import GaussianPrediction
 from pgf_lightning.distributions.discrete import (
     BernoulliPrediction,
     CategoricalPrediction,
@@ -19,20 +20,26 @@ _BISECTIONS = 30
 _POOLED_QUANTILES = 512
 
 
-def mix_members(parts: Prediction, members: int) -> Prediction:
-    """`parts` holds the first member's n rows, then the second's, and so on."""
+def mix_members(parts: Prediction, members: int, weights: Tensor | None = None) -> Prediction:
+    """`parts` holds the first member's n rows, then the second's, and so on.
+
+    With `weights` (M,), real targets get the Gaussian that has the mixture's moments.
+    """
     if members == 1:
         return parts
     means, epistemic, noise = (
         values.reshape(members, len(values) // members, values.shape[1:].numel())
         for values in (parts.mean, parts.epistemic_variance, parts.noise_variance)
     )
-    mean = means.mean(0)
-    epistemic = (epistemic + (means - mean).square()).mean(0)
+    shares = 1 / members if weights is None else weights.view(-1, 1, 1)
+    mean = (shares * means).sum(0)
+    epistemic, noise = (shares * (epistemic + (means - mean).square())).sum(0), (shares * noise).sum(0)
     if isinstance(parts, ClassPrediction):
         kind = CategoricalPrediction if isinstance(parts, CategoricalPrediction) else BernoulliPrediction
         return kind(mean, epistemic)
-    return EnsemblePrediction(parts, members, mean, epistemic, noise.mean(0))
+    if weights is not None:
+        return GaussianPrediction(mean, epistemic, noise)
+    return EnsemblePrediction(parts, members, mean, epistemic, noise)
 
 
 class EnsemblePrediction(MomentPrediction):

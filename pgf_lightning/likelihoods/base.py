@@ -33,6 +33,7 @@ class Units(NamedTuple):
     stuck: Tensor | None = None  # (k, T): targets that a stuck source keeps sending.
     response: Response | None = None
     relative_noise: Tensor | None = None  # (n, T): of the rows that these units are `at`.
+    member_weights: Tensor | None = None  # Only for classes, or under a `response`. By default they are equal.
 
     @classmethod
     def of(cls, offset: Tensor, scale: Tensor, target_std: Tensor) -> Units:
@@ -64,7 +65,7 @@ class Units(NamedTuple):
 
     def pooled(self, parts: Prediction, members: int) -> Prediction:
         """The members' predictions as one, in the data's units."""
-        mixed = mix_members(parts, members)
+        mixed = mix_members(parts, members, self.member_weights)
         return WarpedPrediction(mixed, self.response.warp, self.response.shape) if self.response else mixed
 
 

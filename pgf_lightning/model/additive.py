@@ -22,7 +22,7 @@ _STEPS = 5  # Of MacKay's rule.
 _START = {Kind.FIXED: 0.1, Kind.LINE: 0.1, Kind.RAMPS: 0.01, Kind.LEVELS: 0.1}
 _LEAST_NOISE = 1e-6
 _SEEN_COLUMNS, _SEEN_CURVES = 24, 6  # The hidden layer takes the strongest columns, and also some curves' effects.
-_FEW_LEVELS = 4  # It takes so many indicators one by one, and more as their effect.
+_FEW_LEVELS = 15  # It takes so many indicators one by one, and more as their effect.
 _USEFUL_RAMPS = 0.5  # Weights that the rows must determine among a feature's ramps, for those to be kept.
 _POWERS = (0.5, 1e-9)  # The root and, in the limit, the logarithm.
 _WARP_LEAD = 0.01  # Nats for each row.
@@ -55,7 +55,7 @@ def laid_out(encoding: Encoding, rows: Rows, outputs: int, classifies: bool, war
     # Ramps along a date would take the place of its cycles, which alone carry on into the future.
     dates = {at for at, kind in enumerate(encoding.features.kinds if encoding.features else ()) if kind == "date"}
     numbers = [at for at, feature in enumerate(features) if feature.role == "value" and feature.column not in dates]
-    evening = Evening.of(z, numbers)
+    evening = Evening.of(z, numbers, classifies)
     w = evening(z)
     count = min(_MOST_RAMPS, len(y) // _ROWS_PER_RAMP, _ALL_RAMPS // (outputs * max(len(numbers), 1)))
     ramps = Ramps.of(w, numbers, max(count, 1))

@@ -13,6 +13,7 @@ from pgf_lightning.filter.sites import chunk_rows
 from pgf_lightning.likelihoods import LocationLikelihood
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.errors import from_stuck_source, residuals
+from pgf_lightning.model.stacking import stacked
 from pgf_lightning.model.state import ModelState
 
 _LEAST_ROWS = 16
@@ -52,21 +53,24 @@ def with_fitted_noise(assembly: Assembly, state: ModelState) -> ModelState:
 
 
 def with_residual_shape(assembly: Assembly, state: ModelState) -> ModelState:
-    """The one under which each row would have been predicted best without it."""
+    """The one under which each row would have been predicted best without it, and the members' weights likewise."""
     if not ((response := state.encoding.response) and (found := _residuals(assembly, state, _SHAPED_ROWS))):
         return state
     # The linearisation point was fitted to the same rows too.
     errors = found.errors / (1 - found.leverage) / (1 - found.leverage.mean(1, keepdim=True)) ** _OPTIMISM
-    epistemic = (found.noise * found.leverage / (1 - found.leverage)).mean(0) + errors.var(0, correction=0)
-    errors, noise = errors.mean(0), found.noise.mean(0)
+    epistemic, variance = found.noise * found.leverage / (1 - found.leverage), found.noise / (1 - found.leverage)
+    weights = stacked(-(variance.log() + errors.square() / variance).sum(2) / 2)
+    pooled = torch.tensordot(weights, errors, 1)
+    epistemic, noise = (torch.tensordot(weights, each, 1) for each in (epistemic + (errors - pooled).square(), found.noise))
     shape = ResidualShape.gaussian(response.center)
-    shape = shape._replace(quantiles=_quantiles(errors / (epistemic + noise).sqrt()))
+    shape = shape._replace(quantiles=_quantiles(pooled / (epistemic + noise).sqrt()))
 
-    center, variance = response.warp(found.y) - response.std * errors, response.std.square()
+    center, variance = response.warp(found.y) - response.std * pooled, response.std.square()
     latent = GaussianPrediction(center, variance * epistemic, variance * noise)
     gain = found.y.mean(0) / WarpedPrediction(latent, response.warp, shape).mean.mean(0)
     gain = gain.nan_to_num(1.0).clamp(1 / _MOST_GAIN, _MOST_GAIN).where(response.warp.floor == 0, 1.0)
-    return state._replace(encoding=state.encoding._replace(response=response._replace(shape=shape._replace(gain=gain))))
+    response = response._replace(shape=shape._replace(gain=gain))
+    return state._replace(encoding=state.encoding._replace(response=response, member_weights=weights))
 
 
 def with_noise_correlation(assembly: Assembly, state: ModelState) -> ModelState:

@@ -40,6 +40,7 @@ class Encoding(NamedTuple):
     layout: Layout | None = None  # Of an additive model.
     response: Response | None = None
     noise_correlation: Tensor | None = None  # (T, T), once several targets have shown one.
+    member_weights: Tensor | None = None  # (M,), once an additive model has been anchored.
 
     @classmethod
     def of(cls, rows: Rows, rules: Rules, features: Features | None = None, gate: Gate | None = None) -> Encoding:

@@ -13,7 +13,8 @@ from torch import Tensor
 from pgf_lightning._utils.interpolation import interpolate
 
 _SCORE_LEVELS = special.ndtr(np.linspace(-3.2, 3.2, 25))
-_SKEWNESS, _KURTOSIS = 1.2, 6.0  # Below these, the kinks that evening brings do more harm than good.
+# The skewness and kurtosis from which evening is worth its kinks. Those spoil a precise fit, but labels allow none.
+_UNEVEN = {False: (1.2, 6.0), True: (0.3, 4.0)}
 _TAIL = 4.0  # Standard deviations, beyond which a skewed feature grows as its logarithm.
 _DECIMALS = 9  # Standardised values that differ by less are the same.
 _MOST_SEEN = 32  # Features that come later reach the hidden layer until it has so many inputs.
@@ -28,10 +29,10 @@ class Evening(NamedTuple):
     center: Tensor  # (S,)
 
     @classmethod
-    def of(cls, z: Tensor, candidates: list[int]) -> Evening:
+    def of(cls, z: Tensor, candidates: list[int], classifies: bool) -> Evening:
         """For those of the `candidates` among the features z (n, F) that are skewed or heavy-tailed."""
         values = z.cpu().numpy().round(_DECIMALS)
-        skewed = [feature for feature in candidates if _is_skewed(values[:, feature])]
+        skewed = [feature for feature in candidates if _is_uneven(values[:, feature], *_UNEVEN[classifies])]
         tables = np.array([_score_table(values[:, feature]) for feature in skewed])
         knots, scores = z.new_tensor(tables).reshape(len(skewed), 2, len(_SCORE_LEVELS) + 1).unbind(1)
         features = torch.tensor(skewed, dtype=torch.int64, device=z.device)
@@ -108,11 +109,11 @@ def _rounded(values: Tensor) -> Tensor:
     return values.round(decimals=7)
 
 
-def _is_skewed(values: np.ndarray) -> bool:
+def _is_uneven(values: np.ndarray, skewness: float, kurtosis: float) -> bool:
     if len(np.unique(values)) < 3:
         return False
     standard = (values - values.mean()) / values.std()
-    return bool(abs((standard**3).mean()) > _SKEWNESS or (standard**4).mean() > _KURTOSIS)
+    return bool(abs((standard**3).mean()) > skewness or (standard**4).mean() > kurtosis)
 
 
 def _score_table(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

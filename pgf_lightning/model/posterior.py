@@ -25,6 +25,8 @@ class Posterior(Predictor):
     def __init__(self, learner: Learner) -> None:
         self.state = learner.current
         super().__init__(learner.filter, self.state.filter, learner.assembly.units(self.state))
+        weights = self.units.member_weights
+        self.shares = self.noise.new_full([self.members], 1 / self.members) if weights is None else weights
 
     def network_inputs(self, x: Tensor) -> Tensor:
         return self.state.network_inputs(x.to(self.device))
@@ -42,8 +44,8 @@ class Posterior(Predictor):
             )
         with full_precision(self.device):
             means, covariances = self.subspace.joint(self.belief, self.network_inputs(rows))
-        mean = means.mean(0)
-        covariance = covariances.mean(0).addmm_((means - mean).T, means - mean, alpha=1 / self.members)
+        mean = self.shares @ means
+        covariance = torch.tensordot(self.shares, covariances, 1).addmm_(self.shares * (means - mean).T, means - mean)
         offset, scale = (part.expand(len(rows), outputs).flatten() for part in self.likelihood.latent(self.units))
         mean, covariance = offset + scale * mean, (covariance + covariance.T) * scale.outer(scale / 2)
         if self.units.response:  # Linearised, so that each row has the moments that `predict` gives it.
@@ -66,12 +68,18 @@ class Posterior(Predictor):
         if count < 1:
             raise ValueError(f"count must be at least 1, not {count}")
         generator = None if seed is None else torch.Generator().manual_seed(seed)
-        mean, each = self.belief.mean, -(-count // self.members)
+        # Systematic sampling gives each member its share of the functions.
+        ends = self.shares.cumsum(0).cpu() * count + (torch.rand((), generator=generator) if self.members > 1 else 0)
+        counts = ends.clamp(max=count).long().diff(prepend=torch.zeros(1, dtype=torch.int64)).tolist()
+        mean, each = self.belief.mean, max(counts)
         draws = torch.randn(mean.shape[1], -(-each // (1 + balanced)), generator=generator, dtype=mean.dtype).to(mean)
         deviations = self.belief.color(whiten(draws) if balanced and draws.shape[1] > len(draws) else draws)
         evaluate = self.subspace.functions(mean, deviations, mirrored=balanced)
-        drawn = self.members * draws.shape[1] * (1 + balanced)
-        chosen = torch.randperm(drawn, generator=generator)[:count] if self.members > 1 else slice(count)
+        chosen: Tensor | slice = slice(count)
+        if self.members > 1:  # Mirrored functions are taken in pairs.
+            places = torch.arange(self.members * draws.shape[1] * (1 + balanced)).view(self.members, 1 + balanced, -1)
+            chosen = torch.cat([own.T.flatten()[:size] for own, size in zip(places, counts, strict=True)])
+            chosen = chosen[torch.randperm(count, generator=generator)]
 
         @torch.no_grad()
         def functions(x: Any) -> Tensor:
@@ -97,7 +105,7 @@ class Posterior(Predictor):
         """Expected targets, from functions' values (S, n, T). All are raised as much as the noise raises their mean."""
         (warp, _, std, profile, shape), center = response, values.mean(0)
         latent = GaussianPrediction(
-            center, torch.zeros_like(center), std.square() * self.noise.mean(0) * profile(inputs)
+            center, torch.zeros_like(center), std.square() * (self.shares @ self.noise[:, 0]) * profile(inputs)
         )
         expected = WarpedPrediction(latent, warp, shape).mean.view_as(center) / shape.gain
         return (shape.gain * warp.inverse(values + warp(expected) - center)).maximum(warp.floor)
