@@ -30,7 +30,7 @@ from pgf_lightning.tables.inference import Hints, infer_schema, numeric_schema, 
 from pgf_lightning.tables.schema import Schema
 from pgf_lightning.tables.spelling import Spelling
 
-_MOST_PASSES = 10
+_MOST_PASSES = 20
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -137,7 +137,7 @@ class PGFRegressor(RegressorMixin, _Estimator):
     With a `network`, X must hold only numbers. A call that raises a `ValueError` changes nothing.
 
     Args:
-        max_epochs (int | str): Passes over the rows in `fit`. "auto" is up to 10, while they pay and are affordable.
+        max_epochs (int | str): Passes over the rows in `fit`. "auto" is up to 20, while they pay and are affordable.
         shuffle (bool): Whether `fit` shuffles its first pass. `partial_fit` keeps the order.
         categorical (list | None): Columns to treat as categories, by name or position.
         numeric (list | None): Columns to treat as numbers.

@@ -21,7 +21,7 @@ from pgf_lightning.filter.update import Replay, Setup, follows_noise, update
 from pgf_lightning.likelihoods import LocationLikelihood, Units
 
 _REPLAY_PROCESS_NOISE = 0.15  # Of the noise's usual amount. It then remembers about a quarter of a pass.
-_FIRST_ADDED_ROWS, _MOST_ADDED_ROWS = 8, 512
+_FIRST_ADDED_ROWS, _MOST_ADDED_ROWS = 16, 512
 
 
 def absorb(
@@ -102,7 +102,7 @@ def _adds_rows(config: Filter, state: FilterState, units: Units) -> bool:
 def _block_length(config: Filter, start: FilterState, units: Units) -> int:
     seen = start.updates - start.replayed
     if _adds_rows(config, start, units):
-        return min(max(seen // 2, _FIRST_ADDED_ROWS), _MOST_ADDED_ROWS)
+        return min(max(seen, _FIRST_ADDED_ROWS), _MOST_ADDED_ROWS)
     return config.block_rows if start.anchor else config.block_length(seen)
 
 

@@ -17,7 +17,8 @@ from pgf_lightning.model.layout import Evening, Layout, Ramps
 from pgf_lightning.model.relevance import Kind, stepped
 from pgf_lightning.model.scaling import Scale
 
-_MOST_RAMPS, _ROWS_PER_RAMP, _ALL_RAMPS = 16, 12, 800  # For a feature, and for all features and outputs.
+_MOST_RAMPS, _ROWS_PER_RAMP = 16, 12  # For a feature.
+_ALL_RAMPS = 300, 800  # For all features and outputs, from few rows to many.
 _STEPS = 5  # Of MacKay's rule.
 _START = {Kind.FIXED: 0.1, Kind.LINE: 0.1, Kind.RAMPS: 0.01, Kind.LEVELS: 0.1}
 _LEAST_NOISE = 1e-6
@@ -57,7 +58,8 @@ def laid_out(encoding: Encoding, rows: Rows, outputs: int, classifies: bool, war
     numbers = [at for at, feature in enumerate(features) if feature.role == "value" and feature.column not in dates]
     evening = Evening.of(z, numbers, classifies)
     w = evening(z)
-    count = min(_MOST_RAMPS, len(y) // _ROWS_PER_RAMP, _ALL_RAMPS // (outputs * max(len(numbers), 1)))
+    all_ramps = min(max(len(y) // 6, _ALL_RAMPS[0]), _ALL_RAMPS[1])
+    count = min(_MOST_RAMPS, len(y) // _ROWS_PER_RAMP, all_ramps // (outputs * max(len(numbers), 1)))
     ramps = Ramps.of(w, numbers, max(count, 1))
     terms = _terms(features, ramps, w)
 

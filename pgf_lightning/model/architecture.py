@@ -33,8 +33,9 @@ _GAINS = {
     (True, True): [3.0, 1.0, 30.0],
 }
 # Beside an additive model. Two small members beat a large one at the same cost.
-_FEWEST_WEIGHTS, _MOST_WEIGHTS, _ROWS_PER_WEIGHT = 250, 450, 18
-_FEWEST_UNITS, _MOST_UNITS = 6, 40
+_FEWEST_WEIGHTS, _MOST_WEIGHTS, _ROWS_PER_WEIGHT = 250, 900, 14
+_ALL_WEIGHTS = 600  # A small additive model leaves the rest of these to the hidden layer.
+_FEWEST_UNITS, _MOST_UNITS = 6, 64
 
 
 class Architecture(NamedTuple):
@@ -76,7 +77,8 @@ def resolve(
     """An additive model has a `layout`, which was made from so many `rows`."""
     example = inputs.example(standardization(settings))
     if layout:
-        weights = min(max(rows // _ROWS_PER_WEIGHT, _FEWEST_WEIGHTS), _MOST_WEIGHTS)
+        spare = min(_ALL_WEIGHTS - num_outputs * len(layout.groups), rows)
+        weights = min(max(rows // _ROWS_PER_WEIGHT, spare, _FEWEST_WEIGHTS), _MOST_WEIGHTS)
         units = min(max(weights // (len(layout.seen) + 1 + num_outputs), _FEWEST_UNITS), _MOST_UNITS)
         gains, hidden = _GAINS[True, False], settings.hidden or [units]
         chosen = Architecture("outputs", "full", True, gains, hidden, settings.activation or "gelu", skip=True)

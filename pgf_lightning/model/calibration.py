@@ -27,7 +27,7 @@ _FREEDOM = 7  # Of the prior's Student-t.
 _PRIOR_QUANTILES = special.stdtrit(_FREEDOM, special.ndtr(NORMAL_KNOTS)) * (1 - 2 / _FREEDOM) ** 0.5
 _LEAST_SLOPE, _LEAST_SCALE = 0.02, 0.1
 _MOST_GAIN = 3.0
-_OPTIMISM = 0.5
+_OPTIMISM, _SELECTION = 0.5, 1.2
 
 
 class _Residuals(NamedTuple):
@@ -63,7 +63,9 @@ def with_residual_shape(assembly: Assembly, state: ModelState) -> ModelState:
     pooled = torch.tensordot(weights, errors, 1)
     epistemic, noise = (torch.tensordot(weights, each, 1) for each in (epistemic + (errors - pooled).square(), found.noise))
     shape = ResidualShape.gaussian(response.center)
-    shape = shape._replace(quantiles=_quantiles(pooled / (epistemic + noise).sqrt()))
+    # So were the prior, the effects and the noise's profile, each with about one number for every hidden input.
+    widening = 1 + _SELECTION * len(response.profile.inputs) / state.counters.rows
+    shape = shape._replace(quantiles=widening * _quantiles(pooled / (epistemic + noise).sqrt()))
 
     center, variance = response.warp(found.y) - response.std * pooled, response.std.square()
     latent = GaussianPrediction(center, variance * epistemic, variance * noise)

@@ -9,7 +9,7 @@ from pgf_lightning.linalg import diagonal
 from pgf_lightning.model.information_replay import in_information_form
 from pgf_lightning.model.learner import Learner
 
-_LEAST_RISE = 0.002  # Nats for each row, in one pass.
+_LEAST_RISE = 0.001  # Nats for each row, in one pass.
 _LEAST_PASSES = 3  # Before that, the prior has hardly begun to move.
 
 

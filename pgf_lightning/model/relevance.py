@@ -2,7 +2,7 @@
 
     variance of a group  ←  |its weights|² / the number of them that the data determines.
 
-Each group also gets two imaginary weights that are like those of the other groups of its kind.
+Each group also gets an imaginary weight that is like those of the other groups of its kind.
 """
 
 from enum import IntEnum
@@ -15,10 +15,10 @@ from pgf_lightning.filter.covariances import Prior
 from pgf_lightning.model.layout import Layout
 from pgf_lightning.networks import AdditiveMLP
 
-_PSEUDO_COUNT = 2.0
+_PSEUDO_COUNT = 1.0
 _MAX_STEP = 4.0  # The weights need time to follow.
 _NARROWEST = 1e-10
-_SCARCE = 0.1  # Of  noise share × weights / rows.
+_SCARCE = 0.25  # Of  noise share × weights / rows.
 _LAYER_GROWTH = 1.3  # Or a layer would make up for pruned inputs, and overfit.
 
 

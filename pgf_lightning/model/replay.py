@@ -20,7 +20,7 @@ from pgf_lightning.networks import AdditiveMLP
 
 _PARTS = 4  # Of a pass. Each costs O(D³). With only one, a pass would forget everything.
 _BLOCK_ROWS, _ADDITIVE_BLOCK_ROWS = 512, 1280
-_UNDAMPED_PASSES = 5  # Later ones replace only a part of each row's effect, so that the belief converges.
+_UNDAMPED_PASSES, _ADDITIVE_UNDAMPED_PASSES = 5, 10  # Later ones are damped, so that the belief converges.
 
 Step = tuple[ModelState, list[StepInfo], int]
 """The next state, what the filter did, and how many of the rows were taken."""
@@ -37,7 +37,8 @@ def learn(assembly: Assembly, state: ModelState, rows: Rows, learns_prior: bool 
     if rows.size < room:
         return state.with_fit(waiting=block), [], rows.size
 
-    replay, part = Replay(fit.size, min(1.0, _UNDAMPED_PASSES / epoch)), math.ceil(fit.size / _PARTS)
+    undamped = _ADDITIVE_UNDAMPED_PASSES if state.encoding.layout else _UNDAMPED_PASSES
+    replay, part = Replay(fit.size, min(1.0, undamped / epoch)), math.ceil(fit.size / _PARTS)
     first, state = position + rows.size - block.size, state.with_fit(waiting=None)
     state = state if first else state._replace(memory=state.memory.revised(state.counters.rows))
     if not uses_information_form(config):

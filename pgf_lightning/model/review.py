@@ -22,7 +22,7 @@ def review(assembly: Assembly, state: ModelState) -> ModelState:
     seen, size = state.counters.rows, capacity(assembly.settings.memory, state.memory.rows)
     room = min(size // 4, LATEST_ROWS)  # For the rows until the next review.
     if room and state.encoding.layout and state.end_of_known_rows and not state.filter.anchor:
-        return _of_known_rows(assembly, state, size - room, room)
+        return _of_known_rows(assembly, state, size - 2 * room, 2 * room)
     if seen >= state.memory.schedule.rescale_at:
         state = adapted(assembly, state)
         state = state.with_schedule(rescale_at=seen + _rows_until_rescale(state))
