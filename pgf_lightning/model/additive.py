@@ -17,12 +17,13 @@ from pgf_lightning.model.layout import Evening, Layout, Ramps
 from pgf_lightning.model.relevance import Kind, stepped
 from pgf_lightning.model.scaling import Scale
 
-_MOST_RAMPS, _ROWS_PER_RAMP = 16, 12  # For a feature.
+_MOST_RAMPS, _ROWS_PER_RAMP = 16, 20  # For a feature.
 _ALL_RAMPS = 300, 800  # For all features and outputs, from few rows to many.
 _STEPS = 5  # Of MacKay's rule.
 _START = {Kind.FIXED: 0.1, Kind.LINE: 0.1, Kind.RAMPS: 0.01, Kind.LEVELS: 0.1}
 _LEAST_NOISE = 1e-6
 _SEEN_COLUMNS, _SEEN_CURVES = 24, 6  # The hidden layer takes the strongest columns, and also some curves' effects.
+_ROWS_PER_CURVE = 120
 _FEW_LEVELS = 15  # It takes so many indicators one by one, and more as their effect.
 _USEFUL_RAMPS = 0.5  # Weights that the rows must determine among a feature's ramps, for those to be kept.
 _POWERS = (0.5, 1e-9)  # The root and, in the limit, the logarithm.
@@ -164,7 +165,7 @@ def _layout(
     levels = Counter(feature.column for feature in features if feature.role == "category")
     curves = set(terms.columns[kept & (kinds == Kind.RAMPS)].tolist())
     summed = [column for column in strongest if levels[column] > _FEW_LEVELS]
-    summed += [column for column in strongest if column in curves][:_SEEN_CURVES]
+    summed += [column for column in strongest if column in curves][: min(_SEEN_CURVES, len(terms.values) // _ROWS_PER_CURVE)]
     size, output = sizes[summed].max(1)
     effects = weights[:, output] * (terms.columns[:, None] == terms.columns.new_tensor(summed)) / (size + 1e-300).sqrt()
     direct = [

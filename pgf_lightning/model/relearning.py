@@ -26,7 +26,8 @@ _FIRST_PASSES, _PASSES = 3, 2  # Of a revision after a plain pass, and of one af
 _REPLAYED_PER_ROW = 4  # Without an anchor.
 _MOST_SHARE = 0.25  # Of the belief, at once.
 _FIRST_NOISE = 0.2  # Of a warped model. It is held until replay, and a small one would make the first steps too long.
-_LAYOUT_ROWS, _MOST_TERMS = 30, 3_000
+_LAYOUT_ROWS = 128  # On fewer, ramps and effects fit the noise, and a plain network does better.
+_MOST_TERMS = 3_000
 _LEAST_REPLAYED = 64  # Fewer rows are as well served by one pass.
 _SQUARED_WEIGHTS_PER_ROW = 8_000  # A replay in information form costs O(D³), which only so many rows make worthwhile.
 
