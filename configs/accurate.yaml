@@ -3,4 +3,8 @@ model:
   subspace: outputs
   additive: true
 trainer:
-  max_epochs: 10
+  max_epochs: 20
+  callbacks+:
+    - class_path: pgf_lightning.callbacks.ReplayBudget
+      init_args:
+        seconds: 600

@@ -5,6 +5,6 @@ model:
 data:
   class_path: TableDataModule
 trainer:
-  max_epochs: 10
+  max_epochs: 20
   callbacks:
     - class_path: pgf_lightning.callbacks.ReplayBudget

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
@@ -66,12 +67,12 @@ class _Estimator(BaseEstimator, Settings):
         driver.update(learner, [(self._inputs_to_learn(learner, schema, cells), y)], "row {}".format)
         self.learner_, self.n_iter_ = learner, 1
 
-    def _inputs_to_learn(self, learner: Learner, schema: Schema, cells: Chunk) -> np.ndarray:
+    def _inputs_to_learn(self, learner: Learner, schema: Schema, cells: Chunk) -> torch.Tensor:
         encoder = Encoder(schema).grow(cells)
         self._schema: Schema = encoder.schema
         if kinds := encoder.schema.kinds:
             learner.declare(kinds)
-        return encoder.inputs(cells)
+        return torch.from_numpy(encoder.inputs(cells))  # An array would be copied.
 
     def predict_distribution(self, X: Any) -> Prediction:
         """The whole predictive distribution for rows X (n, columns), as `ProgressiveNet.predict` gives it."""

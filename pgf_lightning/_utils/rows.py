@@ -11,6 +11,7 @@ from torch import Tensor
 from pgf_lightning._utils.order import mix
 
 _LARGEST = 1e100  # Squares of larger values would overflow in the filter.
+_DIGESTED_ROWS = 4096
 _FEW_VALUES = 32  # Python goes through these faster than torch starts a reduction.
 
 
@@ -43,7 +44,8 @@ class Rows(NamedTuple):
 
     def digest(self) -> int:
         """A positive 63-bit fingerprint of the values."""
-        return fingerprint([(self.x.flatten(1).cpu().numpy(), self.y.cpu().numpy())])
+        parts = (self.part(start, start + _DIGESTED_ROWS) for start in range(0, self.size, _DIGESTED_ROWS))
+        return fingerprint((x.flatten(1).cpu().numpy(), y.cpu().numpy()) for x, y in parts)
 
 
 def fingerprint(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:

@@ -21,7 +21,7 @@ from pgf_lightning.filter.update import Replay, Setup, follows_noise, update
 from pgf_lightning.likelihoods import LocationLikelihood, Units
 
 _REPLAY_PROCESS_NOISE = 0.15  # Of the noise's usual amount. It then remembers about a quarter of a pass.
-_FIRST_ADDED_ROWS, _MOST_ADDED_ROWS = 16, 512
+_FIRST_ADDED_ROWS, _MOST_ADDED_ROWS = 16, 4096
 
 
 def absorb(

@@ -29,6 +29,7 @@ _USEFUL_RAMPS = 0.5  # Weights that the rows must determine among a feature's ra
 _POWERS = (0.5, 1e-9)  # The root and, in the limit, the logarithm.
 _WARP_LEAD = 0.01  # Nats for each row.
 _SCORED_ROWS = 2048
+_AMPLE_ROWS = 4096
 
 
 class _Terms(NamedTuple):
@@ -69,8 +70,9 @@ def laid_out(encoding: Encoding, rows: Rows, outputs: int, classifies: bool, war
     targets = warp(targets) if warp else targets
     scale = Scale.of(targets) if warp else Scale(targets.mean(0), targets.std(0))
     fit = _fitted(terms, (targets - scale.center) / scale.unit)
-    # A logit moves further than a standardised share does.
-    gain = (1 / scale.std.square().mean().clamp(min=0.05)).item() if classifies else 1.0
+    # A logit moves further than a standardised share does. Among few rows the sum starts out tight, or it would fit
+    # what the hidden layer has yet to find.
+    gain = (1 / scale.std.square().mean().clamp(min=0.05)).item() if classifies else min(len(y) / _AMPLE_ROWS, 1.0)
     layout, kept = _layout(features, evening, ramps, terms, fit, gain)
     if not warp:
         return encoding._replace(layout=layout)
@@ -165,7 +167,9 @@ def _layout(
     levels = Counter(feature.column for feature in features if feature.role == "category")
     curves = set(terms.columns[kept & (kinds == Kind.RAMPS)].tolist())
     summed = [column for column in strongest if levels[column] > _FEW_LEVELS]
-    summed += [column for column in strongest if column in curves][: min(_SEEN_CURVES, len(terms.values) // _ROWS_PER_CURVE)]
+    summed += [column for column in strongest if column in curves][
+        : min(_SEEN_CURVES, len(terms.values) // _ROWS_PER_CURVE)
+    ]
     size, output = sizes[summed].max(1)
     effects = weights[:, output] * (terms.columns[:, None] == terms.columns.new_tensor(summed)) / (size + 1e-300).sqrt()
     direct = [
@@ -174,7 +178,8 @@ def _layout(
         if feature.column in strongest and _is_direct(feature, levels[feature.column])
     ]
     seen = (*range(len(summed)), *direct)
-    variances = gain * fit.variances.where(kinds != Kind.FIXED, 1.0)
+    variances = fit.variances.where(kinds != Kind.FIXED, 1.0)
+    variances = (gain * variances).where((kinds == Kind.LINE) | (kinds == Kind.RAMPS), max(gain, 1) * variances)
     # The hidden layer may take over a column's effect. An unseen category must stay as uncertain as it is here.
     is_idle = terms.gram.diagonal() == 0
     groups, kinds = (

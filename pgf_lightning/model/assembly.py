@@ -121,7 +121,10 @@ class Assembly:
             units = Units.of(offset, scale, targets.unit / scale)
             if response := encoding.response:
                 units = Units.of(response.center, response.std, torch.ones_like(scale))
-            self._units = encoding, units._replace(stuck=encoding.gate.stuck, response=response, member_weights=encoding.member_weights)
+            self._units = (
+                encoding,
+                units._replace(stuck=encoding.gate.stuck, response=response, member_weights=encoding.member_weights),
+            )
         return self._units[1]
 
     def with_closed_block(self, state: ModelState) -> ModelState:

@@ -13,7 +13,7 @@ from pgf_lightning.filter.sites import chunk_rows
 from pgf_lightning.likelihoods import LocationLikelihood
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.errors import from_stuck_source, residuals
-from pgf_lightning.model.stacking import stacked
+from pgf_lightning.model.stacking import stacked, with_weights_for_labels
 from pgf_lightning.model.state import ModelState
 
 _LEAST_ROWS = 16
@@ -27,7 +27,7 @@ _FREEDOM = 7  # Of the prior's Student-t.
 _PRIOR_QUANTILES = special.stdtrit(_FREEDOM, special.ndtr(NORMAL_KNOTS)) * (1 - 2 / _FREEDOM) ** 0.5
 _LEAST_SLOPE, _LEAST_SCALE = 0.02, 0.1
 _MOST_GAIN = 3.0
-_OPTIMISM, _SELECTION = 0.5, 1.2
+_OPTIMISM, _SELECTION = 0.5, 0.9
 
 
 class _Residuals(NamedTuple):
@@ -38,6 +38,12 @@ class _Residuals(NamedTuple):
     errors: Tensor  # (M, n, T)
     leverage: Tensor  # (M, n, T)
     noise: Tensor  # (M, n, T)
+
+
+def calibrated(assembly: Assembly, state: ModelState) -> ModelState:
+    """What only predictions use. It follows each anchor."""
+    state = with_weights_for_labels(assembly, _with_residual_shape(assembly, state))
+    return with_noise_correlation(assembly, state)
 
 
 def with_fitted_noise(assembly: Assembly, state: ModelState) -> ModelState:
@@ -52,7 +58,7 @@ def with_fitted_noise(assembly: Assembly, state: ModelState) -> ModelState:
     return state._replace(encoding=encoding, filter=state.filter._replace(noise=noise))
 
 
-def with_residual_shape(assembly: Assembly, state: ModelState) -> ModelState:
+def _with_residual_shape(assembly: Assembly, state: ModelState) -> ModelState:
     """The one under which each row would have been predicted best without it, and the members' weights likewise."""
     if not ((response := state.encoding.response) and (found := _residuals(assembly, state, _SHAPED_ROWS))):
         return state
@@ -61,7 +67,9 @@ def with_residual_shape(assembly: Assembly, state: ModelState) -> ModelState:
     epistemic, variance = found.noise * found.leverage / (1 - found.leverage), found.noise / (1 - found.leverage)
     weights = stacked(-(variance.log() + errors.square() / variance).sum(2) / 2)
     pooled = torch.tensordot(weights, errors, 1)
-    epistemic, noise = (torch.tensordot(weights, each, 1) for each in (epistemic + (errors - pooled).square(), found.noise))
+    epistemic, noise = (
+        torch.tensordot(weights, each, 1) for each in (epistemic + (errors - pooled).square(), found.noise)
+    )
     shape = ResidualShape.gaussian(response.center)
     # So were the prior, the effects and the noise's profile, each with about one number for every hidden input.
     widening = 1 + _SELECTION * len(response.profile.inputs) / state.counters.rows

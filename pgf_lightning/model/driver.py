@@ -6,6 +6,7 @@ Each row counts exactly once. The model's own count says where a fit stands, and
 import math
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from pgf_lightning._utils.rows import Rows
@@ -33,7 +34,7 @@ def update(learner: Learner, batches: Iterable[tuple[Any, Any]], name_row: Calla
     before = learner.counters
     with learner.all_or_nothing():
         for x, y in batches:
-            learner.absorb(learner.checked(x, y), ends_fit=True)
+            learner.absorb(learner.checked(x, y), ends_fit=True, reports=False)
     _warn(before, learner.counters, name_row, before.rows)
 
 
@@ -68,7 +69,7 @@ class FitDriver:
         evidence = math.nan
         for epoch in range(passes):
             for x, y in self.stream.blocks(epoch):
-                self.absorb(self.learner.checked(x, y))
+                self.absorb(self.learner.checked(x, y), partial(self.learner.absorb, reports=False))
             self.report()
             if may_stop and has_stalled(evidence, evidence := log_evidence(self.learner)):
                 break

@@ -23,9 +23,8 @@ from pgf_lightning.filter.update import Replay
 from pgf_lightning.linalg import diagonal, plus_symmetric
 from pgf_lightning.model.ard import learnt_prior, on_another_prior
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.calibration import with_noise_correlation, with_residual_shape
+from pgf_lightning.model.calibration import calibrated
 from pgf_lightning.model.relevance import relevant_prior
-from pgf_lightning.model.stacking import with_weights_for_labels
 from pgf_lightning.model.state import ModelState
 from pgf_lightning.networks import AdditiveMLP
 
@@ -107,8 +106,7 @@ def anchored(assembly: Assembly, state: ModelState, batches: Iterable[Rows]) -> 
             break
         weight = better.where(is_off, weight)
     after = after._replace(belief=Belief(point + move, held), noise=noise, anchor=Anchor(point, running))
-    state = with_weights_for_labels(assembly, with_residual_shape(assembly, state._replace(filter=after)))
-    return with_noise_correlation(assembly, state)
+    return calibrated(assembly, state._replace(filter=after))
 
 
 def fitted_share(leverage: Tensor) -> Tensor:

@@ -122,8 +122,11 @@ class Learner:
             state = state._replace(memory=state.memory.take(np.arange(0))).with_schedule(review_at=NEVER)
         self.state = state
 
-    def absorb(self, rows: Rows, ends_fit: bool = False) -> list[StepInfo]:
-        """Absorb the fit's next rows, or others with `ends_fit`: replay would forget those. Returns what they did."""
+    def absorb(self, rows: Rows, ends_fit: bool = False, reports: bool = True) -> list[StepInfo]:
+        """Absorb the fit's next rows, or others with `ends_fit`: replay would forget those.
+
+        Returns what they did, if it `reports`. With many classes that takes much memory.
+        """
         state, infos, done = self.state, list[StepInfo](), 0
         if ends_fit and state and state.fit and rows.size:
             state = state.without_fit()
@@ -142,7 +145,7 @@ class Learner:
                     self.assembly.check_targets(state, rows.y)  # Only now is the network's width known.
                 if state.fit:
                     state = state.without_fit() if ends_fit else state.with_fit(absorbed=state.fit.absorbed + count)
-                infos += () if ends_fit else new
+                infos += new if reports else ()
                 done += count
         self.state = state
         return infos

@@ -23,7 +23,9 @@ def learn(assembly: Assembly, before: ModelState | None, rows: Rows) -> Step:
     review_at = _next_review(state)
     regrows = state.filter.replayed > 0 and assembly.learns_prior(assembly.filter(state))
     rows = rows.part(0, min(review_at - seen, 2 ** seen.bit_length() - seen if regrows else _WINDOW, _WINDOW))
-    if ordinary := [*assembly.is_unusual(state, rows).tolist(), True].index(True):
+    ordinary = [*assembly.is_unusual(state, rows).tolist(), True].index(True)
+    closes = 0 < ordinary < rows.size or seen + max(ordinary, 1) == review_at  # What follows would end the block.
+    if ordinary:
         rows = rows.part(0, ordinary)
         admitted = Rows(state.network_inputs(rows.x), rows.y)
     else:  # An unusual row goes alone, since it may change the encoding.
@@ -31,9 +33,7 @@ def learn(assembly: Assembly, before: ModelState | None, rows: Rows) -> Step:
         state = adapted(assembly, state, rows)
         admitted = state.admitted(rows)
 
-    after, infos = absorb(
-        assembly.filter(state), state.filter, *admitted, assembly.units(state), closes=seen + rows.size == review_at
-    )
+    after, infos = absorb(assembly.filter(state), state.filter, *admitted, assembly.units(state), closes=closes)
     members, counters = len(assembly.members), state.counters if admitted.size else state.counters.judged([seen], [])
     capped = sum(len({at // members for at, each in enumerate(info.progress) if each.capped}) for info in infos)
     counters = counters._replace(rows=seen + rows.size, capped=counters.capped + capped)

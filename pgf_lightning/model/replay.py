@@ -76,7 +76,8 @@ def affordable_passes(config: Filter, rows: int, members: int, seconds: float = 
         progression = 0 if config.has_closed_form else 3e-5 * outputs
         one_row = 2e-5 + progression + 1e-10 * outputs * structure.num_values + 1e-11 * cubes / _BLOCK_ROWS
     elif config.is_linearised:
-        one_row = 2.5e-4 + (7e-11 if cubes else 2e-9) * outputs * structure.num_values
+        among_outputs = outputs**2 * (2e-10 * config.subspace.network.num_weights + 6e-9 * outputs)
+        one_row = 2.5e-4 + among_outputs + (7e-11 if cubes else 2e-9) * outputs * structure.num_values
     else:
         one_row = 2.5e-4 + (4e-10 if cubes else 2e-9) * structure.num_values
     one_pass = rows * one_row + _PARTS * 3e-11 * cubes

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from pgf_lightning.filter.covariances import Information
+from pgf_lightning.filter.state import Anchor
 from pgf_lightning.model import revision, shift
 from pgf_lightning.model.adaptation import adapted
 from pgf_lightning.model.assembly import Assembly
-from pgf_lightning.model.calibration import with_noise_correlation
+from pgf_lightning.model.calibration import calibrated, with_fitted_noise, with_noise_correlation
 from pgf_lightning.model.errors import from_stuck_source, measured
 from pgf_lightning.model.memory import LATEST_ROWS, NEVER, capacity
 from pgf_lightning.model.relearning import can_revise
@@ -15,14 +17,15 @@ _CALM, _TROUBLED = 8, 32  # The rows so far, over those until the next review.
 _LATELY = 0.3  # Of the rows so far.
 _SCALE_ROWS = 128  # Even a model without a memory holds its first rows, for their scales.
 _LONGEST_RESCALE = 2048
+_SHORTEST_STRETCH, _LONGEST_STRETCH = 512, 4096
 
 
 def review(assembly: Assembly, state: ModelState) -> ModelState:
     state = assembly.with_closed_block(state).gathered()
     seen, size = state.counters.rows, capacity(assembly.settings.memory, state.memory.rows)
     room = min(size // 4, LATEST_ROWS)  # For the rows until the next review.
-    if room and state.encoding.layout and state.end_of_known_rows and not state.filter.anchor:
-        return _of_known_rows(assembly, state, size - 2 * room, 2 * room)
+    if room and state.is_in_laid_out_pass:
+        return _of_laid_out_pass(assembly, state, size, room)
     if seen >= state.memory.schedule.rescale_at:
         state = adapted(assembly, state)
         state = state.with_schedule(rescale_at=seen + _rows_until_rescale(state))
@@ -41,11 +44,21 @@ def review(assembly: Assembly, state: ModelState) -> ModelState:
     return state.with_schedule(reviewed_at=seen, review_at=seen + max(interval, 1) if size or is_early else NEVER)
 
 
-def _of_known_rows(assembly: Assembly, state: ModelState, kept: int, room: int) -> ModelState:
-    """The layout was made for these very rows, so they hold no news. Whole blocks between reviews are the fastest."""
-    state, seen = revision.by_routine(assembly, state, state.memory.rows.size > kept), state.counters.rows
-    state = state._replace(memory=state.memory.trimmed(kept, _lots(assembly, state)))
-    return state.with_schedule(reviewed_at=seen, review_at=seen + room - seen % room)
+def _of_laid_out_pass(assembly: Assembly, state: ModelState, size: int, room: int) -> ModelState:
+    """Its rows hold no news, so they go in long stretches of whole blocks. The pass ends with an anchor."""
+    seen, is_over = state.counters.rows, state.counters.rows == state.end_of_known_rows
+    if is_over and state.memory.rows.size <= size:
+        state = revision.by_routine(assembly, state, is_last=True)
+    state = state._replace(memory=state.memory.trimmed(size - room * is_over, _lots(assembly, state)))
+    if is_over and not state.filter.anchor:
+        anchor = Anchor(state.filter.belief.mean, Information.of(state.filter.belief.flush().held).precision)
+        state = calibrated(
+            assembly, with_fitted_noise(assembly, state._replace(filter=state.filter._replace(anchor=anchor)))
+        )
+    elif not is_over and seen >= _SHORTEST_STRETCH and seen.bit_count() == 1 and state.end_of_known_rows > size:
+        state = with_fitted_noise(assembly, state)
+    stretch = min(max(1 << seen.bit_length() - 1, _SHORTEST_STRETCH), _LONGEST_STRETCH)
+    return state.with_schedule(reviewed_at=seen, review_at=seen + (room if is_over else stretch - seen % stretch))
 
 
 def _examined(assembly: Assembly, state: ModelState) -> ModelState:

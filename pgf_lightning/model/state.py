@@ -90,6 +90,11 @@ class ModelState(NamedTuple):
         """The count of rows at which the first pass of a fit will end, or 0 outside one of known size."""
         return self.fit.first_row + self.fit.size if self.fit and self.fit.absorbed < self.fit.size else 0
 
+    @property
+    def is_in_laid_out_pass(self) -> bool:
+        """Whether the next rows are those of a fit, for which an additive model was laid out."""
+        return bool(self.encoding.layout and self.end_of_known_rows and not self.filter.anchor)
+
     def gathered(self) -> ModelState:
         """With the latest rows among the memory's own."""
         return self._replace(memory=self.memory.gathered(self.counters.rows))

@@ -56,8 +56,10 @@ class Run:
         return self.trainer.current_epoch + 1 == self.trainer.max_epochs or sum(self.trainer.num_val_batches) > 0
 
     def _rows_that_wait(self) -> int:
-        """In replay, nothing happens until a block is complete."""
-        fit = self.learner.fit
+        """In replay, nothing happens until a block is complete. An additive model's first pass is far faster so."""
+        fit, state = self.learner.fit, self.learner.state
+        if state and state.is_in_laid_out_pass and self.learner.settings.memory:
+            return min(state.memory.schedule.review_at, state.end_of_known_rows) - state.counters.rows
         return rows_to_block_end(self.learner.filter, fit) if fit and fit.replaying else 0
 
 

@@ -93,9 +93,30 @@ def regressor(rows: int, units: int, epochs: int) -> float:
     x, y = synthetic(rows)
     x = x[:, :7]  # The estimators add an input that marks missing cells.
     PGFRegressor().fit(x[:20], y[:20])
-    return timed(lambda: PGFRegressor(hidden=[units], max_epochs=epochs).fit(x, y), 1 + 2 * (units < 100)) / (
-        epochs * rows
-    )
+    model = PGFRegressor(hidden=[units], max_epochs=epochs, additive=False, memory=0)
+    return timed(lambda: model.fit(x, y), 1 + 2 * (units < 100)) / (epochs * rows)
+
+
+def costly_table(name: str) -> float:
+    """The estimators as they come, on tables that are large in one way."""
+    import numpy as np
+    import pandas as pd
+
+    from pgf_lightning import PGFClassifier, PGFRegressor
+
+    random = np.random.default_rng(0)
+    if name == "classes":
+        labels = random.integers(100, size=5000)
+        x = 2 * random.normal(size=(100, 10))[labels] + random.normal(size=(5000, 10))
+        return timed(lambda: PGFClassifier().fit(x, labels))
+    if name == "levels":
+        codes = random.integers(30, size=(5000, 500))
+        x = pd.DataFrame(np.array([f"level {code}" for code in range(30)], object)[codes])
+        y = random.normal(size=30)[codes[:, :5]].sum(1) + random.normal(size=5000)
+    else:
+        x = random.normal(size=(1_000_000, 10))
+        y = np.sin(x[:, 0]) * x[:, 1] + 0.1 * random.normal(size=len(x))
+    return timed(lambda: PGFRegressor().fit(x, y))
 
 
 def classifier() -> float:
@@ -104,7 +125,7 @@ def classifier() -> float:
     x, y = synthetic(1000)
     x = x[:, :7]
     PGFClassifier().fit(x[:20], y[:20] > 0)
-    return timed(lambda: PGFClassifier(max_epochs=5).fit(x, y > 0)) / 5000
+    return timed(lambda: PGFClassifier(max_epochs=5, additive=False, memory=0).fit(x, y > 0)) / 5000
 
 
 def predict(subspace: str, rows: int) -> float:

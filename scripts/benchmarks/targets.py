@@ -18,6 +18,12 @@ DIGITS, HEAD = "`update`, 10 classes of digits", "`update`, a linear head on 384
 HEAD_LOSS = "The head's log loss over logistic regression's"
 STREAM, SLOWEST = "`update`, a stream of {:,} rows", "`update`, 200,000 rows: the slowest call of 100"
 REMEMBERING = "{}, with the memory"
+# The name, and the bound in gigabytes.
+COSTLY = {
+    "levels": ("`PGFRegressor.fit`, 5,000 rows of 500 columns with 30 levels", 2),
+    "classes": ("`PGFClassifier.fit`, 5,000 rows of 100 classes", 2),
+    "rows": ("`PGFRegressor.fit`, 1,000,000 rows of 10 columns", 1),
+}
 NO_MEMORY = {"memory": 0}  # The filter's own targets are for the filter alone.
 RELEASE = "b643896"
 BEFORE = f"{{}}, at {RELEASE}"
@@ -71,6 +77,7 @@ CASES: dict[str, tuple[Any, ...]] = {
         _outputs(100_000, covariance="diagonal"),
     ),
     "`PGFClassifier.fit`, 500 weights": ("row and epoch", product.classifier),
+    **{name: ("fit", product.costly_table, kind) for kind, (name, _) in COSTLY.items()},
     **{REPLAY.format(name): ("fit", product.replay, name, NO_MEMORY) for name in SETS},
     REMEMBERING.format(REPLAY.format("concrete")): ("fit", product.replay, "concrete", {}),
     REPLAY.format("protein"): ("fit", product.replay, "protein", NO_MEMORY, 1),
@@ -111,6 +118,10 @@ def _ratio(slow: str, fast: str) -> Figure:
     return lambda t, m: t[slow] / t[fast]
 
 
+def _seconds(name: str) -> Figure:
+    return lambda t, m: t[name]
+
+
 def _memory(*names: str) -> Figure:
     return lambda t, m: max(m[name] for name in names)
 
@@ -134,6 +145,8 @@ TARGETS: list[tuple[str, Figure, str, float]] = [
     ("200,000 rows: time with the memory over without", _ratio(_LONG, STREAM.format(200_000)), "≤", 2),
     ("With the memory, 200,000 rows over 20,000: time for a row", _ratio(_LONG, _SHORT), "≤", 1.2),
     ("With the memory, 200,000 rows over 20,000: GB", lambda t, m: m[_LONG] / m[_SHORT], "≤", 1.2),
+    *((f"{name}: seconds", _seconds(name), "≤", 120) for name, _ in COSTLY.values()),
+    *((f"{name}: GB", _memory(name), "≤", bound) for name, bound in COSTLY.values()),
     ("The head: milliseconds for a row", lambda t, m: 1000 * t[HEAD], "≤", 5),
     ("The head: GB", _memory(HEAD), "≤", 1),
     (HEAD_LOSS, lambda t, m: t[HEAD_LOSS], "≤", 1.1),

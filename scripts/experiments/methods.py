@@ -9,6 +9,7 @@ from baselines import EKF, KBNN, NUTS, tuned
 from lightning import Trainer
 
 from pgf_lightning import ProgressiveNet
+from pgf_lightning.callbacks import ReplayBudget
 from pgf_lightning.metrics import Scores
 
 LABELS = {
@@ -80,8 +81,12 @@ def fit(method: str, data: Any, seed: int, **settings: Any) -> tuple[Any, float]
 
 
 def _overlay(method: str) -> dict[str, Any]:
-    if method in ("accurate", "paper"):
+    if method == "paper":
         return config(method)
+    if method == "accurate":
+        overlay = config(method)
+        budget = ReplayBudget(**overlay["trainer"].pop("callbacks+")[0]["init_args"])
+        return overlay | {"trainer": overlay["trainer"] | {"callbacks": [budget]}}
     if method in ("passes", "members"):
         return {
             "model": {"subspace": "outputs", "members": 8 if method == "members" else 1},

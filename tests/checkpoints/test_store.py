@@ -66,10 +66,10 @@ def test_the_stored_names_and_the_resolved_settings():
 
 
 def test_the_stored_names_of_an_additive_model():
-    x, y = wave(50)
+    x, y = wave(200)
     stored = fit(small(additive=True), x, np.c_[y, x[:, 0]], epochs=2).state_dict()
     groups = {
-        "": "noise_correlation",
+        "": "noise_correlation member_weights",
         "layout.": "seen effects groups kinds variances",
         "layout.evening.": "features knots scores center",
         "layout.ramps.": "features low width center",

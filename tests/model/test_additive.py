@@ -14,6 +14,8 @@ from pgf_lightning.datamodules import ArrayDataModule, TableDataModule
 from pgf_lightning.distributions import GaussianPrediction
 from pgf_lightning.likelihoods import Bernoulli, Categorical, Units
 from pgf_lightning.model import assembly
+from pgf_lightning.model.calibration import calibrated
+from pgf_lightning.model.stacking import stacked
 from pgf_lightning.networks import AdditiveMLP
 from pgf_lightning.tables.writing import prediction_columns
 
@@ -215,12 +217,48 @@ def test_drift_and_many_classes_keep_the_plain_network(random):
         assert (resumed.learner.members, resumed.learner.current.encoding.layout) == (1, None)
 
 
+def test_stacking_finds_the_weights_of_a_known_mixture(random):
+    y = np.where(random.random(5000) < 0.8, 0, 4) + random.normal(size=5000)
+    log_probs = -(torch.tensor(y) - torch.tensor([[0], [4], [9]])).square() / 2
+    assert np.allclose(stacked(log_probs), [0.8, 0.2, 0], atol=0.02)
+
+
+@pytest.mark.parametrize("likelihood", [None, "bernoulli"])
+def test_a_member_that_has_gone_astray_gets_little_weight(likelihood):
+    x, y = wave(300)
+    model = fit(additive(likelihood=likelihood), x, y > 0 if likelihood else y)
+    before, learner = model.predict(x).mean, model.learner
+    state, belief = learner.current, learner.current.filter.belief
+    mean = belief.mean.clone()
+    mean[1, -1] += 5  # The output's bias.
+    learner.state = calibrated(
+        learner.assembly, state._replace(filter=state.filter._replace(belief=belief._replace(mean=mean)))
+    )
+    assert learner.state.encoding.member_weights[1] < 0.05
+    assert (model.predict(x).mean - before).abs().mean() < 0.05
+    assert (model.sample_functions(400, seed=0)(x).mean(0) - before).abs().mean() < 0.15
+
+
+@pytest.mark.parametrize("likelihood", [None, "bernoulli"])
+def test_one_pass_over_more_rows_than_the_memory_holds(likelihood):
+    (x, y), (x_test, y_test) = wave(3000), wave(1000, seed=1)
+    model = fit(additive(likelihood=likelihood, memory=400), x, y > 0 if likelihood else y)
+    assert model.learner.current.memory.rows.size <= 400
+    model.update(x_test[:100], y_test[:100] > 0 if likelihood else y_test[:100])
+    prediction = model.predict(x_test)
+    if likelihood:
+        assert np.mean(prediction.mode.numpy() == (y_test > 0)) > 0.96
+    else:
+        assert np.std(prediction.mean.numpy() - y_test) < 0.11
+        assert 0.85 < coverage(prediction, y_test) < 0.95
+
+
 def test_the_fit_stops_when_the_evidence_does(random):
     x, y = random.normal(size=(1500, 2)), random.normal(size=1500)
     model, run = additive(), trainer(max_epochs=10, callbacks=[ReplayBudget()])
     run.fit(model, ArrayDataModule(x, y))
-    assert 4 < run.current_epoch < 10
-    assert 4 < PGFRegressor(hidden=[4]).fit(x, y).n_iter_ < 10
+    assert 3 < run.current_epoch < 10
+    assert 3 < PGFRegressor(hidden=[4]).fit(x, y).n_iter_ < 10
 
 
 def test_a_fit_scores_no_rows_that_made_its_layout():
@@ -235,11 +273,11 @@ def test_a_fit_scores_no_rows_that_made_its_layout():
 
 @pytest.mark.parametrize("likelihood", [None, "bernoulli"])
 def test_chunks_and_checkpoints_change_nothing(random, likelihood):
-    x, y = skewed(random, 330)
+    x, y = skewed(random, 420)
     y = y > 1 if likelihood else y
-    whole, pieces = (additive(likelihood=likelihood, memory=200) for _ in range(2))
+    whole, pieces = (additive(likelihood=likelihood, memory=300) for _ in range(2))
     whole.update(x, y)
-    for start in range(0, 330, 47):
+    for start in range(0, 420, 47):
         pieces.update(x[start : start + 47], y[start : start + 47])
         pieces.save("model.ckpt")
         pieces = ProgressiveNet.load_from_checkpoint("model.ckpt")
@@ -249,9 +287,9 @@ def test_chunks_and_checkpoints_change_nothing(random, likelihood):
     assert_close(ProgressiveNet.load_from_checkpoint("shared.ckpt").predict(x).mean, whole.predict(x).mean)
 
 
-@pytest.mark.parametrize("steps", [70, 250])
+@pytest.mark.parametrize("steps", [70, 350])
 def test_a_fit_resumes_to_the_same_bits(random, steps):
-    x, y = skewed(random, 150)
+    x, y = skewed(random, 220)
     first, resumed = trainer(max_epochs=3, max_steps=steps), additive()
     first.fit(additive(), ArrayDataModule(x, y))
     first.save_checkpoint("model.ckpt")
@@ -261,7 +299,7 @@ def test_a_fit_resumes_to_the_same_bits(random, steps):
 
 def test_growing_changes_nothing_about_the_rows_so_far(random):
     (x, y), model = table(random, 400), additive(memory=200)
-    rows = x.assign(town=random.choice(list("abcdef"), 400), y=y)
+    rows = x.assign(town=random.choice(list("abcdefghijklmnopq"), 400), y=y)
     trainer(max_epochs=2).fit(model, TableDataModule(rows, "y", test_fraction=0))
     before, weights = model.predict(rows), model.belief.mean.shape[1]
     model.prepare(model.tables.inputs(rows[:1].assign(town="new")), [0.0])

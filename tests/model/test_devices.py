@@ -61,7 +61,7 @@ def is_far(tensor):
 
 
 def rows(options, size=20):
-    x, y = wave(size + 60 * options.get("additive", 0), noise=0.5)
+    x, y = wave(size + 200 * options.get("additive", 0), noise=0.5)
     x[:, 1] = np.exp(x[:, 1]) if options.get("additive") else x[:, 1]
     labels = {
         None: np.exp(y),
