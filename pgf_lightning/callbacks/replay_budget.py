@@ -37,6 +37,10 @@ class ReplayBudget(Callback):
         if has_stalled(before, self._evidence):
             set_max_epochs(trainer, trainer.current_epoch + 1)
 
+    @property
+    def state_key(self) -> str:
+        return f"{type(self).__qualname__}({self.seconds})"
+
     def state_dict(self) -> dict[str, float]:
         return {"evidence": self._evidence}
 

@@ -140,8 +140,10 @@ def load_encoding(stored: Mapping[str, Tensor]) -> Encoding:
     inputs, targets = (Scale(**load(stored, _SCALE, prefix)) for prefix in ("inputs.", "targets."))
     bounds = [Bounds(**load(stored, _BOUNDS, prefix)) for prefix in ("gate.inputs.", "gate.targets.")]
     gate, rows = Gate(bounds[0], bounds[1], stored.get("gate.stuck")), int(stored["scale_rows"])
-    learnt = _load_layout(stored), _load_response(stored), *map(stored.get, ("noise_correlation", "member_weights"))
-    return Encoding(features, inputs, targets, gate, rows, *learnt)
+    correlation, weights = stored.get("noise_correlation"), stored.get("member_weights")
+    return Encoding(
+        features, inputs, targets, gate, rows, _load_layout(stored), _load_response(stored), correlation, weights
+    )
 
 
 def dump_tables(tables: KnownTables) -> dict[str, Any]:

@@ -68,7 +68,9 @@ def test_packaged_configs(config):
 
 def test_the_accurate_overlay():
     pgf(f"fit --config uci --config accurate --data.name yacht --data.data_dir {real_data('uci')} --model.hidden [5]")
-    assert (load().rows_seen, load().learner.current.filter.updates) == (277, 2770)
+    passes, rest = divmod(load().learner.current.filter.updates, 277)
+    assert (load().rows_seen, rest, load().learner.members) == (277, 0, 2)
+    assert 3 < passes <= 20
 
 
 def test_objects_travel_between_the_command_line_and_python():

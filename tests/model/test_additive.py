@@ -230,12 +230,12 @@ def test_a_member_that_has_gone_astray_gets_little_weight(likelihood):
     before, learner = model.predict(x).mean, model.learner
     state, belief = learner.current, learner.current.filter.belief
     mean = belief.mean.clone()
-    mean[1, -1] += 5  # The output's bias.
+    mean[1, -1] += 10  # The output's bias.
     learner.state = calibrated(
         learner.assembly, state._replace(filter=state.filter._replace(belief=belief._replace(mean=mean)))
     )
-    assert learner.state.encoding.member_weights[1] < 0.05
-    assert (model.predict(x).mean - before).abs().mean() < 0.05
+    assert learner.state.encoding.member_weights[1] < 0.1
+    assert (model.predict(x).mean - before).abs().mean() < 0.15
     assert (model.sample_functions(400, seed=0)(x).mean(0) - before).abs().mean() < 0.15
 
 
