@@ -47,7 +47,7 @@ class TableDataModule(StreamDataModule):
         dayfirst: Needed only where the cells leave it open, as 01/02/2024 does.
         delimiter: By default it is detected. A space stands for any whitespace.
         encoding: Of a text file. By default UTF-8.
-        sheet: Of a spreadsheet. By default the first.
+        sheet: Of a spreadsheet. By default the first that is visible.
         val_fraction: The share of rows held out for validation.
         test_fraction: The share held out for testing.
         keep_held_out: Whether `pgf fit` leaves the held-out rows unlearnt. By default it learns them once it has
@@ -85,6 +85,7 @@ class TableDataModule(StreamDataModule):
         check_choice("task", task, ["regression", "classification", None])
         check_fractions(val_fraction, test_fraction)
         self.table = Table(path, encoding, delimiter, sheet)
+        self.path = self.table.name
         self.hints = Hints.of(target, task, categorical, numeric, ignore, id)
         self.spelling = Spelling.of(decimal, dayfirst, na_values)
         self.val_fraction: float = val_fraction

@@ -10,8 +10,6 @@ from pgf_lightning._utils.rows import as_rows
 from . import uci_files
 from .base import Splits, StreamDataModule, check_fractions, split_indices
 
-NUM_SPLITS = 20
-
 
 class UCIDataModule(StreamDataModule):
     """One split of one set.
@@ -19,7 +17,7 @@ class UCIDataModule(StreamDataModule):
     Args:
         name: concrete, energy, kin8nm, naval, power, protein, wine or yacht. energy predicts the heating
             load; energy_cooling predicts the cooling load.
-        split: From 0 to 19.
+        split: From 0 to 19, and for protein to 4.
         data_dir: A folder that holds the original file. By default it is downloaded once and cached.
         val_fraction: The share of the split's training rows to hold out for validation.
         test_fraction: The standard splits use 0.1.
@@ -40,7 +38,7 @@ class UCIDataModule(StreamDataModule):
     ) -> None:
         super().__init__(shuffle, seed)
         check_choice("name", name, uci_files.SOURCES)
-        check_range("split", split, "[", 0, NUM_SPLITS, ")", whole=True)
+        check_range("split", split, "[", 0, uci_files.SOURCES[name].splits, ")", whole=True)
         check_fractions(val_fraction, test_fraction)
         self.source, self.split, self.test_fraction = uci_files.SOURCES[name], split, test_fraction
         self.val_fraction: float = val_fraction

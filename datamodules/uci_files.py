@@ -24,6 +24,8 @@ class Source(NamedTuple):
     delimiter: str = ","
     inputs: Sequence[int] = (0, -1)
     target: int = -1
+    sheet: str | int = 0
+    splits: int = 20  # That have been published.
 
 
 _LISTED = tomllib.loads(Path(__file__).with_name("uci.toml").read_text(encoding="utf-8"))
@@ -36,8 +38,10 @@ def load(source: Source, data_dir: Path | None) -> tuple[np.ndarray, np.ndarray]
     file = io.BytesIO(_from_cache(source) if data_dir is None else _from_folder(source, data_dir))
     if source.filename.endswith(".csv"):
         table = pd.read_csv(file, sep=source.delimiter)
+    elif ".xls" in source.filename:
+        table = pd.read_excel(file, source.sheet, engine="calamine")
     else:
-        table = pd.read_excel(file, engine="calamine") if ".xls" in source.filename else pd.DataFrame(np.loadtxt(file))
+        table = pd.DataFrame(np.loadtxt(file))
     values = table.dropna(axis=1, how="all").dropna().to_numpy(np.float64)
     return values[:, slice(*source.inputs)], values[:, source.target]
 

@@ -9,12 +9,12 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 
-def count_steps(trainer: Trainer, steps: int, ends_epoch: bool = False) -> None:
-    """Count this batch as `steps`. Without any, Lightning ignores `max_steps` and writes no checkpoints."""
+def count_steps(trainer: Trainer, steps: int, batches: int, ends_epoch: bool = False) -> None:
+    """Count this batch as so many `steps` and `batches`. Without steps, Lightning ignores `max_steps`."""
     loop = trainer.fit_loop.epoch_loop
-    if steps > 1 or ends_epoch:
-        loop.batch_progress.increment_by(steps - 1, is_last_batch=ends_epoch)
-        loop._batches_that_stepped += steps - 1
+    if batches > 1 or ends_epoch:
+        loop.batch_progress.increment_by(batches - 1, is_last_batch=ends_epoch)
+        loop._batches_that_stepped += batches - 1
     loop.manual_optimization.optim_step_progress.increment_by(steps)
 
 
@@ -26,6 +26,11 @@ def batch_index(trainer: Trainer, over_all_epochs: bool = False) -> int:
 
 def set_max_epochs(trainer: Trainer, epochs: int) -> None:
     trainer.fit_loop.max_epochs = epochs
+
+
+def set_logged_step(trainer: Trainer, step: int) -> None:
+    """The one under which `self.log` reaches the loggers."""
+    trainer.fit_loop.epoch_loop._batches_that_stepped = step
 
 
 def give_each_process_all_rows(trainer: Trainer) -> None:

@@ -4,7 +4,7 @@ import copy
 import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,13 +17,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pgf_lightning._utils.checks import check_counts
 from pgf_lightning._utils.locks import lock_of
+from pgf_lightning.checkpoints.objects import describe_settings
+from pgf_lightning.checkpoints.store import check_binding
 from pgf_lightning.distributions import Prediction
 from pgf_lightning.likelihoods import Categorical
 from pgf_lightning.model import driver
 from pgf_lightning.model.learner import Learner
 from pgf_lightning.model.posterior import Posterior
 from pgf_lightning.model.replay import affordable_passes
-from pgf_lightning.model.settings import Settings, SubspaceName, values_of
+from pgf_lightning.model.settings import Settings, SubspaceName, plain, values_of
 from pgf_lightning.model.stream import RowStream
 from pgf_lightning.tables.chunks import Chunk, frame_chunk, listed
 from pgf_lightning.tables.encoder import Encoder
@@ -57,15 +59,15 @@ class _Estimator(BaseEstimator, Settings):
         fit = driver.FitDriver(learner, stream)
         passes = min(affordable_passes(learner.filter, rows.size, learner.members), _MOST_PASSES)
         self.n_iter_ = fit.run(passes, may_stop=True) if self.max_epochs == "auto" else fit.run(int(self.max_epochs))
-        self.learner_ = learner
+        self.learner_, self._fitted_with = learner, self._settable()
 
     def _partial_fit(self, x: Any, y: np.ndarray) -> None:
         fitted = hasattr(self, "learner_")
         cells = self._cells(x, y, reset=not fitted)
-        learner = copy.copy(self.learner_) if fitted else self._new_learner()
+        learner = self._with_present_settings() if fitted else self._new_learner()
         schema = self._schema if fitted else self._infer_schema(cells, is_start=True)
         driver.update(learner, [(self._inputs_to_learn(learner, schema, cells), y)], "row {}".format)
-        self.learner_, self.n_iter_ = learner, 1
+        self.learner_, self._fitted_with, self.n_iter_ = learner, self._settable(), 1
 
     def _inputs_to_learn(self, learner: Learner, schema: Schema, cells: Chunk) -> torch.Tensor:
         encoder = Encoder(schema).grow(cells)
@@ -89,6 +91,16 @@ class _Estimator(BaseEstimator, Settings):
                 self.__dict__ = before
                 raise
 
+    def _with_present_settings(self) -> Learner:
+        """A copy of the fitted learner, after whatever `set_params` has changed."""
+        before = self.learner_.settings
+        changed = {name: value for name, value in self._settable().items() if value != self._fitted_with[name]}
+        if not changed:
+            return copy.copy(self.learner_)
+        learner = self.learner_.with_settings(replace(before, **changed | {"members": self.members or before.members}))
+        check_binding(describe_settings(before), describe_settings(learner.settings), "the estimator")
+        return learner
+
     def _new_learner(self) -> Learner:
         seed = self.random_state if self.seed is None else self.seed
         seed = int(seed) if isinstance(seed, numbers.Integral) else check_random_state(seed).randint(2**31)
@@ -97,6 +109,9 @@ class _Estimator(BaseEstimator, Settings):
         if learner.likelihood.classifies != isinstance(self, ClassifierMixin):
             raise ValueError(f"{type(self).__name__} cannot take a {type(learner.likelihood).__name__} likelihood")
         return learner
+
+    def _settable(self) -> dict[str, Any]:
+        return {name: plain(value) for name, value in values_of(self).items() if name not in ("seed", "network")}
 
     def _likelihood(self) -> Any:
         return self.likelihood
@@ -109,6 +124,11 @@ class _Estimator(BaseEstimator, Settings):
 
     def _cells(self, x: Any, y: np.ndarray | None, reset: bool) -> Chunk:
         """A DataFrame's columns match by name, and an array's by position."""
+        if isinstance(x, pd.DataFrame) and not reset and self._is_of_array:
+            validate_data(self, x, reset=False, skip_check_array=True)  # It warns, as for any estimator.
+            x = x.set_axis(range(x.shape[1]), axis=1)
+        if reset:
+            self._is_of_array: bool = not isinstance(x, pd.DataFrame)
         if not isinstance(x, pd.DataFrame):
             has_text = np.asarray(x).dtype.kind in "OUS" and any(isinstance(cell, str) for cell in np.ravel(x))
             dtype, finite = (None, False) if has_text and np.ndim(x) == 2 else (np.float64, "allow-nan")
@@ -118,7 +138,8 @@ class _Estimator(BaseEstimator, Settings):
         if not len(x):
             raise ValueError("X has no rows")
         check_consistent_length(x, y)
-        return frame_chunk(x)
+        chunk = frame_chunk(x)
+        return chunk if reset or isinstance(x, pd.DataFrame) else chunk._replace(names=self._schema.names)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "learner_")

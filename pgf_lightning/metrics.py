@@ -8,6 +8,7 @@ Examples:
     3.0
 """
 
+import zlib
 from functools import partial
 from typing import Any, Literal
 
@@ -27,8 +28,11 @@ class _Average(Metric):
     total: Tensor
     count: Tensor
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *settings: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        # A `MetricCollection` merges any two metrics whose states happen to agree after the first batch.
+        self.unique_state = {"kind": torch.tensor(zlib.crc32(repr((type(self).__name__, settings)).encode()))}
+        self.add_state("kind", self.unique_state["kind"], dist_reduce_fx="max")
         self.add_state("total", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum", persistent=True)
         self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum", persistent=True)
 
@@ -83,7 +87,7 @@ class Coverage(_Average):
     higher_is_better = None
 
     def __init__(self, level: float = 0.9, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(level, **kwargs)
         self.level = level
 
     def values(self, prediction: Prediction, y: Tensor) -> Tensor:
@@ -136,7 +140,6 @@ def default_metrics(prediction: Prediction) -> MetricCollection:
         kinds = {"rmse": RMSE, "nll": NLL, **coverages, "uce": UCE}
         if not isinstance(getattr(prediction, "parts", prediction), GaussianPrediction):
             kinds["mae"] = MAE
-    # Compute groups would merge any two metrics whose sums happen to agree on the first batch.
     metrics = {name: kind(sync_on_compute=False, compute_with_cache=False) for name, kind in kinds.items()}
     return MetricCollection(metrics, compute_groups=False)
 

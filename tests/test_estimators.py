@@ -107,3 +107,28 @@ def test_grid_search_over_a_pipeline():
     grid = {"pgfregressor__hidden": [(), (8,)], "pgfregressor__max_epochs": np.array([3])}
     search = GridSearchCV(make_pipeline(StandardScaler(), PGFRegressor()), grid, cv=2).fit(*wave(150))
     assert search.best_params_["pgfregressor__hidden"] == (8,)
+
+
+def test_set_params_reaches_the_next_partial_fit():
+    x, y = wave(200)
+    same, changed = (PGFRegressor(hidden=[4]).partial_fit(x[:100], y[:100]) for _ in range(2))
+    changed.set_params(process_noise=1e-2).partial_fit(x[100:], y[100:])
+    assert changed.predict(x, True)[1].mean() > 1.2 * same.partial_fit(x[100:], y[100:]).predict(x, True)[1].mean()
+    with pytest.raises(ValueError, match="cannot change"):
+        same.set_params(hidden=[5]).partial_fit(x, y)
+
+
+def test_arrays_and_dataframes_mix_as_in_scikit_learn():
+    x, y = wave(60)
+    model = PGFRegressor(hidden=[4], max_epochs=1).fit(x, y)
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        np.testing.assert_array_equal(model.predict(pd.DataFrame(x, columns=["a", "b"])), model.predict(x))
+    numbered = pd.DataFrame(x, columns=[1, 0])
+    np.testing.assert_allclose(model.fit(numbered, y).predict(numbered[[0, 1]]), model.predict(x))
+
+
+def test_names_that_differ_only_in_case_or_underscores_are_different_columns():
+    x, y = wave(60)
+    for names in ["T", "t"], ["x_1_11", "x_11_1"]:
+        table = pd.DataFrame(x, columns=names)
+        assert PGFRegressor(hidden=[4], max_epochs=2).fit(table, y).score(table[names[::-1]], y) > 0.9

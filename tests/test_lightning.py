@@ -22,7 +22,7 @@ class Stepper(LightningModule):
         return torch.optim.SGD([{"params": []}])
 
     def training_step(self, batch, batch_idx):
-        _lightning.count_steps(self.trainer, self.steps, ends_epoch=batch_idx + self.steps >= len(ROWS))
+        _lightning.count_steps(self.trainer, self.steps, self.steps, ends_epoch=batch_idx + self.steps >= len(ROWS))
         self.log("index", float(batch_idx))
         indices = (_lightning.batch_index(self.trainer, overall) for overall in (False, True))
         self.seen.append((batch_idx, *indices, self.trainer.global_step, self.trainer.is_last_batch))

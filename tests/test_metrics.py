@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from torchmetrics import MetricCollection
 
 from pgf_lightning.distributions import BernoulliPrediction, CategoricalPrediction, GaussianPrediction
 from pgf_lightning.metrics import MAE, NLL, RMSE, UCE, Accuracy, Coverage
@@ -47,3 +48,11 @@ def test_class_metrics():
             NLL()(prediction, [0, 2, 1])
         with pytest.raises(ValueError, match=r"shape \(3,\)"):
             NLL()(prediction, [0, 1])
+
+
+def test_a_collection_keeps_metrics_apart_that_agree_at_first():
+    prediction = GaussianPrediction(torch.zeros(1, 1), torch.ones(1, 1), torch.zeros(1))
+    metrics = MetricCollection({"narrow": Coverage(0.5), "wide": Coverage(0.99), "rmse": RMSE(), "mae": MAE()})
+    for y in 0.0, 2.0:
+        metrics.update(prediction, torch.tensor([y]))
+    assert metrics.compute() == pytest.approx({"narrow": 0.5, "wide": 1, "rmse": 2**0.5, "mae": 1})

@@ -1,6 +1,8 @@
 """Fits that test_distributed.py runs on one process and on two. As a script, it saves what two make of them."""
 
 import sys
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import torch
 from helpers import small, trainer, wave
@@ -16,12 +18,13 @@ CASES = {
     "sampled members": {"members": 2, "subspace": "activations", "activation": "tanh"},
     "samples": {"subspace": "activations", "activation": "tanh"},
     "nothing to share": {},
+    "additive": {"additive": True},
     "plain loader": {"members": 2, "covariance": "low_rank", "rank": 4},
 }
 
 
 def result(name, **options):
-    (x, y), model = wave(450 if name == "blocks" else 70), small(**CASES[name])
+    (x, y), model = wave({"blocks": 450, "additive": 280}.get(name, 70)), small(**CASES[name])
     y[33] = 500
     if name == "blocks":
         y[340] += 0.6  # A surprise in the middle of a block.
@@ -38,6 +41,15 @@ def result(name, **options):
     return {"beliefs": beliefs, "metrics": metrics, "outliers": model.state_dict()["counters.outliers"]}
 
 
+def crash():
+    runner, model = trainer(devices=2, strategy="ddp"), small(members=2)
+    with patch("pgf_lightning.model.online.absorb", side_effect=MemoryError) if runner.global_rank else nullcontext():
+        try:
+            runner.fit(model, ArrayDataModule(*wave(10)))
+        except MemoryError:
+            return True
+
+
 def refusal():
     runner = trainer(devices=2, strategy="ddp")
     try:
@@ -49,5 +61,5 @@ def refusal():
 if __name__ == "__main__":
     results = {name: result(name, devices=2, strategy="ddp") for name in CASES}
     rank = torch.distributed.get_rank()
-    torch.save(results | {"refusal": refusal()}, f"{sys.argv[1]}-{rank}.pt")
+    torch.save(results | {"refusal": refusal(), "crash": crash()}, f"{sys.argv[1]}-{rank}.pt")
     torch.distributed.barrier()

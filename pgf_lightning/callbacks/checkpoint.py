@@ -4,23 +4,27 @@ import time
 from itertools import count
 from pathlib import Path
 from typing import Any
+from weakref import proxy
 
+import fsspec
 import torch
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 from pgf_lightning._lightning import dump_checkpoint
-from pgf_lightning._utils.files import atomic_write
+from pgf_lightning._utils.files import atomic_write, exists, location
 from pgf_lightning.callbacks.reporting import learner_of, run_dir
 
 
-class StreamCheckpoint(Checkpoint):
+class StreamCheckpoint(ModelCheckpoint):
     """Saves `last.ckpt` at intervals, when the fit ends, and on Ctrl-C, SIGTERM or an error.
 
-    A row is absorbed whole or not at all, so the model is fit to be saved at any of those moments.
+    A row is absorbed whole or not at all, so the model is fit to be saved at any of those moments. `ckpt_path="last"`
+    and the loggers' `log_model` find the file.
 
     Args:
-        dirpath: By default `checkpoints` in the run's folder. Another run's file is never overwritten.
+        dirpath: A folder or an fsspec URL. By default `checkpoints` in the run's folder. Another run's file is never
+            overwritten.
         every_n_seconds: At most this much work is lost if the process is killed.
 
     Attributes:
@@ -28,9 +32,16 @@ class StreamCheckpoint(Checkpoint):
     """
 
     def __init__(self, dirpath: str | Path | None = None, every_n_seconds: float = 60.0) -> None:
-        self.dirpath, self.every_n_seconds = dirpath, every_n_seconds
-        self.path: Path | None = None
+        super().__init__(dirpath, save_top_k=0, every_n_epochs=0)  # So that Lightning's own rules never save.
+        self.every_n_seconds = every_n_seconds
+        self.path: Path | str | None = None
         self._next_save = float("inf")
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Lightning would take the first logger's folder, which W&B's runs share."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._next_save = time.monotonic() + self.every_n_seconds
@@ -51,13 +62,16 @@ class StreamCheckpoint(Checkpoint):
         rehearsal = trainer.fast_dev_run  # type: ignore[attr-defined]
         if rehearsal or not trainer.is_global_zero or not learner_of(trainer.lightning_module).counters.rows:
             return
-        self.path = self.path or self._free_path(trainer)
-        with atomic_write(self.path) as file:
+        path, self._next_save = self.path or self._free_path(trainer), float("inf")  # A failure is not tried again.
+        with atomic_write(path) as file:
             torch.save(dump_checkpoint(trainer), file)
-        self._next_save = time.monotonic() + self.every_n_seconds
+        self.path, self._next_save = path, time.monotonic() + self.every_n_seconds
+        self.last_model_path = self.best_model_path = str(path)
+        for logger in trainer.loggers:
+            logger.after_save_checkpoint(proxy(self))
 
-    def _free_path(self, trainer: Trainer) -> Path:
-        folder = Path(self.dirpath or run_dir(trainer) / "checkpoints")
-        resumed = Path(trainer.ckpt_path).resolve() if trainer.ckpt_path else None
-        paths = (folder / (f"last-v{version}.ckpt" if version else "last.ckpt") for version in count())
-        return next(path for path in paths if not path.exists() or path.resolve() == resumed)
+    def _free_path(self, trainer: Trainer) -> Path | str:
+        folder = self.dirpath or location(run_dir(trainer), "checkpoints")
+        resumed = trainer.ckpt_path and fsspec.url_to_fs(str(trainer.ckpt_path))[1]
+        paths = (location(folder, f"last-v{version}.ckpt" if version else "last.ckpt") for version in count())
+        return next(path for path in paths if not exists(path) or fsspec.url_to_fs(str(path))[1] == resumed)

@@ -1,5 +1,7 @@
 """Figures of held-out predictions, as files and in the loggers."""
 
+import io
+import time
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +10,22 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 from torch import Tensor
 
+from pgf_lightning._utils.files import atomic_write, location
 from pgf_lightning.callbacks.reporting import learner_of, run_dir, step_of
 
 
 class Figures(Callback):
-    """Draws after `test` and `validate`, and once at the end of a `fit` that has validation rows.
+    """Draws after `test` and `validate`, and from time to time in a `fit` that has validation rows, and at its end.
 
     Args:
         max_rows: How many of the held-out rows to use.
+        every_n_seconds: The least time between two drawings during a fit.
     """
 
-    def __init__(self, max_rows: int = 2000) -> None:
-        self.max_rows = max_rows
-        self.folder: Path | None = None  # Where the latest figures went.
+    def __init__(self, max_rows: int = 2000, every_n_seconds: float = 30.0) -> None:
+        self.max_rows, self.every_n_seconds = max_rows, every_n_seconds
+        self._next_drawing = time.monotonic() + every_n_seconds
+        self.folder: Path | str | None = None  # Where the latest figures went.
         self._batches: list[tuple[Tensor, Tensor]] = []
         self._count = 0
 
@@ -37,7 +42,7 @@ class Figures(Callback):
     on_test_start, on_test_batch_end = on_validation_start, on_validation_batch_end
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.state.fn != "fit":
+        if trainer.state.fn != "fit" or (time.monotonic() >= self._next_drawing and not trainer.sanity_checking):
             self._draw(trainer, pl_module, "val")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -50,16 +55,20 @@ class Figures(Callback):
         batches, self._batches = self._batches, []
         if not batches or not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
             return
+        from PIL import Image
+
         from pgf_lightning.callbacks.plots import figures_for
 
         x, y = (torch.cat(parts)[: self.max_rows] for parts in zip(*batches, strict=True))
-        self.folder = run_dir(trainer) / "figures"
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder = location(run_dir(trainer), "figures")
         for name, figure in figures_for(pl_module, x, y, learner_of(pl_module).assembly.kinds is not None).items():
-            path, tag, step = self.folder / f"{stage}_{name}.png", f"{stage}/{name}", step_of(pl_module)
-            figure.savefig(path, dpi=110)
+            tag, step, picture = f"{stage}/{name}", step_of(pl_module), io.BytesIO()
+            figure.savefig(picture, format="png", dpi=110)
+            with atomic_write(location(self.folder, f"{stage}_{name}.png")) as file:
+                file.write(picture.getvalue())
             for logger in trainer.loggers:
                 if isinstance(logger, TensorBoardLogger):
                     logger.experiment.add_figure(tag, figure, step, close=False)
                 elif isinstance(logger, WandbLogger):
-                    logger.log_image(tag, [str(path)], step)
+                    logger.log_image(tag, [Image.open(picture)], step)
+        self._next_drawing = time.monotonic() + self.every_n_seconds

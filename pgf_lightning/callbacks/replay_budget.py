@@ -35,7 +35,7 @@ class ReplayBudget(Callback):
         self._lower(trainer, learner)
         before, self._evidence = self._evidence, log_evidence(learner)
         if has_stalled(before, self._evidence):
-            set_max_epochs(trainer, trainer.current_epoch + 1)
+            _lower_to(trainer, trainer.current_epoch + 1, learner)
 
     @property
     def state_key(self) -> str:
@@ -50,4 +50,11 @@ class ReplayBudget(Callback):
     def _lower(self, trainer: Trainer, learner: Learner) -> None:
         if (fit := learner.fit) and trainer.max_epochs:
             passes = affordable_passes(learner.filter, fit.size, learner.members, self.seconds) if fit.size else 1
-            set_max_epochs(trainer, min(trainer.max_epochs, passes))
+            _lower_to(trainer, passes, learner)
+
+
+def _lower_to(trainer: Trainer, passes: int, learner: Learner) -> None:
+    """But not below the Trainer's minimums."""
+    size = learner.fit.size if learner.fit else 0
+    passes = max(passes, trainer.min_epochs or 0, math.ceil((trainer.min_steps or 0) / size) if size else 0)
+    set_max_epochs(trainer, passes if trainer.max_epochs in (None, -1) else min(trainer.max_epochs or 0, passes))

@@ -72,7 +72,7 @@ class StreamMetrics(IntervalCallback):
             self._totals = self._window.clone()
             del self._totals["uce"]  # It keeps every row, and a stream can be endless.
             for name, state in self._restored.items():
-                self._totals[name].merge_state(state)
+                self._totals[name].merge_state(self._window[name].unique_state | state)
         scalars = {f"stream/{name}": value.item() for name, value in self._window.compute().items()}
         self._window.reset()
         report(trainer, scalars)

@@ -23,7 +23,7 @@ _RENAMED_IN_2 = {
     r"^noise$": "log_noise",
 }
 # They steered the warm-up and the outlier tests, whose work the memory has taken over.
-_OBSOLETE_IN_2 = re.compile(r"\.(settling|remote_run)$|^(surprises|fit\.gated)$")
+_OBSOLETE_IN_2 = re.compile(r"\.(settling|remote_run)$|^(surprises|fit\.gated|(inputs|targets)\.settled)$")
 _BLOCK_IN_1 = ("mean", "settled", "gains", "changes", "added")
 
 
@@ -71,10 +71,9 @@ def migrate(
     if not migrated["log_noise"].numel():
         migrated["log_noise"] = migrated["log_noise"].reshape(len(migrated["prior.mean"]), 0, 2)
     migrated["replayed"] = (migrated["updates"] - migrated["counters.rows"]).clamp(min=0)
-    counts = ("fit.first_row", "fit.size", "fit.absorbed", "fit.rows_id", "fit.order_id")
+    counts = ("fit.first_row", "fit.size", "fit.absorbed", "fit.rows_id", "fit.order_id", "fit.skips_replay")
     if "fit.counts" in migrated:
-        migrated |= dict(zip(counts, migrated["fit.counts"], strict=True))
-    migrated["fit.skips_replay"] = torch.tensor(0)
+        migrated |= dict(zip(counts, [*migrated.pop("fit.counts"), torch.tensor(0)], strict=True))
     features = tables["earlier"]["features"] if tables else None
     migrated |= {"features": to_json(features)} if features else {}
     migrated |= _gate_of_1(migrated, features, bool(architecture["standardize"]))

@@ -1,6 +1,7 @@
 """Storing users' likelihoods and networks, so that loading one runs no code from the file.
 
-Loading imports nothing and calls no constructor. It fills in instances of classes that are already imported.
+Loading imports nothing. It builds only torch's own layers, classes that were passed to
+`torch.serialization.add_safe_globals`, and subclasses of `Likelihood`, whose constructors it does not call.
 """
 
 import io
@@ -66,11 +67,14 @@ def restore_module(stored: Tensor | None) -> nn.Module:
         raise ValueError(f"the checkpoint holds its network's weights but not its design. {advice}")
     content = stored.cpu().numpy().tobytes()
     classes = {
-        name: _imported(name, nn.Module)
+        name: _imported(name, nn.Module) if name.startswith("torch.nn.modules.") else None
         for name in torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
     }
     if missing := sorted(name for name, cls in classes.items() if cls is None):
-        raise ValueError(f"the checkpoint's network needs {', '.join(missing)}. Import its classes first. Or: {advice}")
+        raise ValueError(
+            f"the checkpoint's network needs {', '.join(missing)}. "
+            f"Pass its classes to torch.serialization.add_safe_globals first. Or: {advice}"
+        )
     with torch.serialization.safe_globals([cls for cls in classes.values() if cls]):
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 

@@ -1,13 +1,10 @@
 """Writing a learner into Lightning's checkpoint, and reading it back."""
 
 import copy
-import pickle
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from pgf_lightning.checkpoints import migrations, schema
@@ -43,32 +40,31 @@ def to_tensors(learner: Learner) -> dict[str, Tensor]:
     return {**tensors, **(schema.dump_state(learner.state) if learner.state else {})}
 
 
-def from_tensors(tensors: Mapping[str, Tensor], like: Learner) -> Learner:
-    """A new learner with the settings and the network's design of `like`."""
+def from_tensors(tensors: Mapping[str, Tensor], like: Learner) -> tuple[Learner, list[str]]:
+    """A new learner with the settings and the network's design of `like`, and the names that it has no use for.
+
+    Raises a KeyError for a name that is missing.
+    """
     learner = Learner(replace(like.settings, network=copy.deepcopy(like.settings.network)))
     tensors = _migrated(tensors, describe_settings(like.settings), like)
     weights = {name.removeprefix("network."): t for name, t in tensors.items() if name.startswith("network.")}
+    if "format" not in tensors and (len(tensors) > len(weights) or like.state):
+        raise KeyError("format")
     if (network := learner.settings.network) is not None:
         try:
             network.load_state_dict(weights)
         except RuntimeError as error:
             raise ValueError(f"the network is not the one that was stored: {error}") from error
     if len(tensors) > len(weights):
-        try:
-            _restore(learner, tensors)
-        except KeyError as error:
-            raise ValueError(f"the stored state lacks {error}") from error
-    return learner
+        _restore(learner, tensors)
+    return learner, sorted(tensors.keys() - to_tensors(learner).keys())
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    with Path(path).open("rb") as file:
-        try:
-            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
-            raise ValueError(f"{path} is damaged, or is not a pgf_lightning checkpoint") from error
-    migrations.header_of(checkpoint, str(path))
-    return checkpoint
+def check_binding(stored: Mapping[str, Any], own: Mapping[str, Any], holder: str) -> None:
+    """Raise unless a belief that was learnt under the `stored` settings means the same under one's `own`."""
+    for name in (*_FOLLOWING, *_BINDING):
+        if own[name] != (value := stored[name]) and not (name in _FOLLOWING and own[name] in (None, "auto")):
+            raise ValueError(f"{holder} was trained with {name}={value!r}, which cannot change to {own[name]!r}")
 
 
 def _migrated(
@@ -79,11 +75,8 @@ def _migrated(
 ) -> dict[str, Tensor]:
     """Raises unless the settings under which they were stored suit the learner."""
     tensors = migrations.migrate(tensors, settings, learner.likelihood.classifies, tables)
-    own = describe_settings(learner.settings)
     stored = {**settings, **(schema.from_json(tensors["architecture"]) if "architecture" in tensors else {})}
-    for name in (*_FOLLOWING, *_BINDING):
-        if own[name] != (value := stored[name]) and not (name in _FOLLOWING and own[name] in (None, "auto")):
-            raise ValueError(f"the checkpoint was trained with {name}={value!r}, which cannot change to {own[name]!r}")
+    check_binding(stored, describe_settings(learner.settings), "the checkpoint")
     return tensors
 
 

@@ -1,5 +1,6 @@
 """The `pgf` command. Nothing heavy is imported until the arguments are parsed, so that help comes at once."""
 
+import io
 import os
 import sys
 import warnings
@@ -11,6 +12,9 @@ from pgf_lightning.cli.parser import parse
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the program's own. Returns the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A console's encoding may lack a letter of a column's name.
+            stream.reconfigure(errors="backslashreplace")
     try:
         options, others = parse((sys.argv[1:] if arguments is None else arguments) or ["--help"])
         with warnings.catch_warnings():

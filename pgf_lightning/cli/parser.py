@@ -65,12 +65,13 @@ def _add_table_commands(commands: Any) -> None:
         add("--ckpt_path", type=Path, required=True, help="the model")
         add("--data.path", dest="path", type=Path, required=name != "predict", help="the table")
         add("--output", type=Path, default=output, help=f"default: {output or 'the checkpoint itself'}")
+        add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: a GPU if there is one")
         add("--data.na_values", dest="na_values", help='further cells that mean "missing"')
         add("--data.decimal", dest="decimal", help=". or , where the cells leave it open")
         add("--data.dayfirst", dest="dayfirst", type=_boolean, help="true or false, where the cells leave it open")
         add("--data.delimiter", dest="delimiter", help="by default it is detected")
         add("--data.encoding", dest="encoding", help="by default UTF-8")
-        add("--data.sheet", dest="sheet", help="by default the first")
+        add("--data.sheet", dest="sheet", help="by default the first that is visible")
         if name == "predict":
             parser.epilog = "With --config in place of --data.path, it predicts that config's test rows."
             add("--level", type=float, default=0.9, help="the intervals' probability (default: 0.9)")

@@ -11,14 +11,15 @@ import torch
 import yaml
 from filelock import FileLock
 
-from pgf_lightning.checkpoints.store import read_checkpoint
+from pgf_lightning.checkpoints.reading import read_checkpoint
 from pgf_lightning.tables import updating
-from pgf_lightning.tables.chunks import Chunk, name_key
+from pgf_lightning.tables.chunks import Chunk
 from pgf_lightning.tables.encoder import Encoder
 from pgf_lightning.tables.inference import numeric_schema
 from pgf_lightning.tables.reading import Table, open_table
 from pgf_lightning.tables.spelling import Spelling
 from pgf_lightning.tables.spool import Spool
+from pgf_lightning.tables.unseen import UnseenCategories
 from pgf_lightning.tables.writing import prediction_columns, write_csv
 from pgf_lightning.training.progressive_net import ProgressiveNet
 
@@ -37,26 +38,30 @@ def run(arguments: argparse.Namespace, others: list[str]) -> None:
 
 
 def _predict(arguments: argparse.Namespace, others: list[str]) -> None:
-    model = _load(arguments.ckpt_path)
+    model = _load(arguments)
     rows = None if arguments.path else _test_rows(model, [*others, "--ckpt_path", str(arguments.ckpt_path)])
     encoder, chunks = _open(model, arguments, rows)
 
+    unseen = UnseenCategories(encoder, model.learner.current.encoding.features)
+
     def predicted(chunk: Chunk) -> tuple[Chunk, dict[str, np.ndarray]]:
-        prediction = model.predict(torch.from_numpy(encoder.inputs(chunk)))
-        return chunk, prediction_columns(prediction, encoder.schema.targets, arguments.level)
+        cells = torch.from_numpy(encoder.inputs(chunk))
+        unseen.add(chunk, cells)
+        return chunk, prediction_columns(model.predict(cells), encoder.schema.targets, arguments.level)
 
     print(f"Wrote {write_csv(arguments.output, map(predicted, chunks)):,} predictions to {arguments.output}")
+    unseen.warn()
 
 
 def _query(arguments: argparse.Namespace) -> None:
     if arguments.output.exists():
         raise ValueError(f"{arguments.output} exists, and may hold labels. Remove it, or pass another --output")
-    model = _load(arguments.ckpt_path)
+    model = _load(arguments)
     encoder, chunks = _open(model, arguments)
     pool = Chunk.join(list(chunks))
     pool = pool._replace(names=encoder.names(pool))
-    present = set(map(name_key, pool.names))
-    lacking = [target.name for target in encoder.schema.targets if name_key(target.name) not in present]
+    targets = [target.name for target in encoder.schema.targets]
+    lacking = [name for name in targets if name not in encoder.places(pool)]
     if not lacking:
         pool = pool.take(~np.isin(pool.places, encoder.labelled(pool).places))
     if not pool.size:
@@ -71,7 +76,7 @@ def _update(arguments: argparse.Namespace) -> None:
     output = arguments.output or arguments.ckpt_path
     read_checkpoint(arguments.ckpt_path)  # Before leaving a lock file beside a wrong path.
     with FileLock(f"{output.resolve()}.lock"):  # Or one of two updates at once would be lost.
-        model = _load(arguments.ckpt_path)
+        model = _load(arguments)
         encoder, chunks = _open(model, arguments)
         before, spool = encoder.schema, Spool.of(encoder, chunks, grows=True).with_rows()
         model.tables, size = updating.absorb(
@@ -87,9 +92,12 @@ def _update(arguments: argparse.Namespace) -> None:
     print(f"Absorbed {size:,} rows{notes}. {output} has now seen {model.rows_seen:,}.")
 
 
-def _load(path: Path) -> ProgressiveNet:
-    read_checkpoint(path)
-    return ProgressiveNet.load_from_checkpoint(path, "cuda" if torch.cuda.is_available() else "cpu")
+def _load(arguments: argparse.Namespace) -> ProgressiveNet:
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        raise ValueError("--device cuda needs a GPU, and torch finds none")
+    device = "cuda" if arguments.device != "cpu" and torch.cuda.is_available() else "cpu"
+    read_checkpoint(arguments.ckpt_path)
+    return ProgressiveNet.load_from_checkpoint(arguments.ckpt_path, device)
 
 
 def _open(model: ProgressiveNet, arguments: argparse.Namespace, rows: Any = None) -> tuple[Encoder, Iterator[Chunk]]:

@@ -16,12 +16,13 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveCon
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from pgf_lightning._utils.files import atomic_write, location
 from pgf_lightning.callbacks import Figures, StreamCheckpoint
 from pgf_lightning.callbacks.reporting import run_dir
-from pgf_lightning.checkpoints.store import read_checkpoint
-from pgf_lightning.model.settings import Settings, values_of
+from pgf_lightning.checkpoints.reading import read_checkpoint
+from pgf_lightning.model.settings import values_of
 from pgf_lightning.training.progressive_net import ProgressiveNet
-from pgf_lightning.training.run import check_trainer
+from pgf_lightning.training.trainer_rules import check_trainer
 
 
 def run(options: argparse.Namespace, others: list[str]) -> None:
@@ -43,7 +44,7 @@ class Command(LightningCLI):
         logging.getLogger("lightning.fabric.utilities.seed").setLevel(logging.WARNING)
         warnings.filterwarnings("ignore", "LightningCLI's args parameter|.*LeafSpec")
         warnings.filterwarnings("ignore", category=DeprecationWarning)  # Of what Lightning calls in jsonargparse.
-        self.name = name
+        self.name, self.options = name, options
         super().__init__(
             ProgressiveNet,
             args=options,
@@ -55,7 +56,6 @@ class Command(LightningCLI):
             trainer_defaults={
                 "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
                 "devices": 1,
-                "max_epochs": 1,
                 "num_sanity_val_steps": 0,
                 "enable_model_summary": False,
             },
@@ -72,6 +72,11 @@ class Command(LightningCLI):
             raise ValueError("there is no data. Pass --config, such as --config cubic")
         if self.name != "fit" and not self.config.ckpt_path:
             raise ValueError(f"{self.name} needs --ckpt_path")
+        self.given = self.parser.parse_args(self.options, defaults=False, _skip_validation=True)  # type: ignore[call-arg]
+        if self.given.get("seed_everything") not in (None, False):
+            for name in ("model.seed", "data.init_args.seed"):
+                if name in self.config and name not in self.given:
+                    self.config[name] = self.given[name] = self.config.seed_everything
         loggers, root = self.config.trainer.logger, self.config.trainer.default_root_dir
         for logger in loggers if isinstance(loggers, list) else []:
             if logger.get("init_args.save_dir") == "." and root:
@@ -86,20 +91,23 @@ class Command(LightningCLI):
         return super().instantiate_trainer(**kwargs, callbacks=callbacks)
 
     def after_instantiate_classes(self) -> None:
-        """A checkpoint brings its own settings. Those that the user changed are honoured or refused."""
+        """A checkpoint brings its own settings. Those that the user has given are honoured or refused."""
         check_trainer(self.trainer)  # Before Lightning starts a process for each device.
-        if path := self.config.ckpt_path:
+        if (path := self.config.ckpt_path) and path != "last":
             read_checkpoint(path)
-            defaults, given = values_of(Settings()), values_of(self.model.learner.settings)
-            changed = {name: value for name, value in given.items() if self.config.model[name] != defaults[name]}
-            self.model = ProgressiveNet.load_from_checkpoint(path, "cpu", **changed)
+            values = values_of(self.model.learner.settings)
+            names = [name for name in values if f"model.{name}" in self.given]
+            given = {name: None if self.config.model[name] is None else values[name] for name in names}
+            self.model = ProgressiveNet.load_from_checkpoint(path, "cpu", **given)
 
     def execute(self) -> None:
         trainer, options = self.trainer, {name: self.config_init[name] for name in self.method_options}
+        has_failed = True
         try:
             getattr(trainer, self.name)(self.model, datamodule=self.datamodule, **options)
             if self.name == "fit":
                 self._finish_fit()
+            has_failed = False
         finally:
             for callback in trainer.callbacks:  # type: ignore[attr-defined]
                 if isinstance(callback, StreamCheckpoint) and callback.path:
@@ -108,7 +116,8 @@ class Command(LightningCLI):
                     print(f"Figures:    {callback.folder}")
             for logger in trainer.loggers:
                 if isinstance(logger, WandbLogger):
-                    logger.experiment.finish()
+                    logger.finalize("failed" if has_failed else "success")  # For `log_model`, after the last save.
+                    logger.experiment.finish(exit_code=int(has_failed))
 
     def _finish_fit(self) -> None:
         """Score the held-out rows, and then learn a table's. A fit that was cut short must be able to resume."""
@@ -145,6 +154,5 @@ class _SaveConfig(SaveConfigCallback):
     """Lightning's own would collide with the last run's when W&B is the first logger."""
 
     def save_config(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        folder = run_dir(trainer)
-        folder.mkdir(parents=True, exist_ok=True)
-        self.parser.save(self.config, folder / self.config_filename, skip_none=False, overwrite=True, multifile=False)
+        with atomic_write(location(run_dir(trainer), self.config_filename)) as file:
+            file.write(self.parser.dump(self.config, skip_none=False).encode())

@@ -1,10 +1,12 @@
 """What all predictive distributions share. Constructors take (n, T), also for T = 1."""
 
-from typing import Any, ClassVar
+import copy
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
+from torch.utils._pytree import tree_map
 
 from pgf_lightning._utils.rows import as_tensor
 
@@ -48,6 +50,18 @@ class Prediction(Distribution):
         if any(given not in (1, wanted) for given, wanted in zip(y.shape[::-1], self.batch_shape[::-1], strict=False)):
             raise ValueError(f"y must have shape {tuple(self.batch_shape)}, not {tuple(y.shape)}")
         return y
+
+    def to(self, device: torch.device | str) -> Self:
+        """A copy on that device."""
+
+        def moved(leaf: Any) -> Any:
+            if not isinstance(leaf, Distribution):
+                return leaf.to(device) if isinstance(leaf, Tensor) else leaf
+            twin = copy.copy(leaf)
+            vars(twin).update(tree_map(moved, vars(leaf), is_leaf=lambda part: isinstance(part, torch.Size)))
+            return twin
+
+        return moved(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_shape={tuple(self.batch_shape)})"

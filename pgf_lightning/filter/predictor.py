@@ -13,6 +13,7 @@ from pgf_lightning.filter.state import FilterState
 from pgf_lightning.likelihoods import Units
 
 _CHUNK_VALUES = 2**21  # Numbers held at once while predicting: small enough for the processor's cache.
+_GPU_FACTOR = 32
 
 
 class Predictor:
@@ -43,9 +44,13 @@ class Predictor:
             return [noise, *(part.view(self.members, rows.shape[0], *part.shape[1:]) for part in parts)]
 
         noise, *summary = (part.flatten(0, 1) for part in self.in_chunks(summarize, x))
+        if not (is_finite := summary[0].isfinite().flatten(1).all(1)).all():
+            row = int(is_finite.logical_not().nonzero()[0]) % len(x)
+            raise ValueError(f"the network's output for row {row} is NaN or infinite. Are its inputs far too large?")
         return self.likelihood.predictive(tuple(summary), self.units._replace(noise=noise))
 
     def in_chunks(self, function: Callable[[Tensor], list[Tensor]], x: Tensor, extra_values: int = 0) -> list[Tensor]:
-        size = max(_CHUNK_VALUES // (self.members * (self.subspace.values_per_prediction + extra_values)), 16)
+        budget = _CHUNK_VALUES * (1 if self.device.type == "cpu" else _GPU_FACTOR)
+        size = max(budget // (self.members * (self.subspace.values_per_prediction + extra_values)), 16)
         with full_precision(self.device):
             return in_chunks(lambda rows: function(self.network_inputs(rows)), x, size, axis=1)

@@ -88,12 +88,13 @@ def progress(
     Each step waits for a GPU once. The first also reads `alarm` (M, 1, 1), and gives None unless that is at most 1.
     """
     remaining, history, few = powers, [], (samples.shift.shape[1] + 1) ** -0.5
+    flags = [] if alarm is None else [alarm.squeeze(2)]  # Later steps read whether the last Cholesky factor failed.
     while True:
         values = log_likelihood(samples.outputs)
         step_sizes = _step_sizes(rule, values, remaining)
         weights = (step_sizes * values).nan_to_num_(0.0).softmax(1)
         norm = torch.linalg.vector_norm(weights, 2, 1, keepdim=True)
-        numbers = [step_sizes, norm, values.amax(1, keepdim=True), *([] if alarm is None else [alarm.squeeze(2)])]
+        numbers = [step_sizes, norm, values.amax(1, keepdim=True), *flags]
         history.append(torch.cat(numbers, 1).tolist())
         if alarm is not None and not all(member[3] <= 1 for member in history[0]):
             return None
@@ -107,13 +108,16 @@ def progress(
         if not any(remaining) or len(history) == max_steps:
             break
         root, failed = torch.linalg.cholesky_ex(covariance)
+        flags = [failed[:, None]]
         samples = draw(shift, samples.factor.bmm(root).where(failed.view(-1, 1, 1) == 0, samples.factor))
 
     change = samples.factor.bmm(covariance).bmm(samples.factor.mT)
     diagonal(change).sub_(1)
     steps = (
         Progress(
-            tuple(step[0] for step in own if step[0]), 1 / (points.size * max(step[1] for step in own) ** 2), left > 0
+            tuple(step[0] for step in own if step[0]),
+            1 / (points.size * max(step[1] for step in own) ** 2),
+            left > 0 or any(step[3] for step in own[1:]),
         )
         for own, left in zip(zip(*history, strict=True), remaining, strict=True)
     )

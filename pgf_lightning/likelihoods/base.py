@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributions, nn
 from torch.distributions import Distribution
 
-from pgf_lightning.distributions import Prediction
+from pgf_lightning.distributions import CategoricalPrediction, Prediction
 from pgf_lightning.distributions.ensemble import mix_members
 from pgf_lightning.distributions.mixture import MixturePrediction
-from pgf_lightning.distributions.outputs import Outputs
+from pgf_lightning.distributions.outputs import GaussianOutputs, Outputs, SampledOutputs
 from pgf_lightning.distributions.warped import WarpedPrediction
 from pgf_lightning.likelihoods.response import Response
 
@@ -102,6 +102,27 @@ class Likelihood:
     def check(self, y: Tensor, num_outputs: int | None) -> None:
         """Raise a ValueError if y (n, T) holds impossible targets. K is None while it can still grow."""
 
+    def check_methods(self, y: Tensor, num_outputs: int, units: Units) -> None:
+        """Raise a ValueError unless a user's class works as the filter will call it, here on the targets y (1, T)."""
+        name = type(self).__name__
+        for value in vars(self).values():
+            if isinstance(value, nn.Parameter | nn.Module) or (isinstance(value, Tensor) and value.requires_grad):
+                raise ValueError(
+                    f"{name} holds a parameter, which would never be learnt. Make it a further output of the network, "
+                    "by raising outputs_per_target, or hold a plain number"
+                )
+        if type(self).log_prob.__module__.startswith("pgf_lightning."):
+            return
+        rule = f"{name}.log_prob(outputs, y, units) must map outputs (M, N, K) and targets (1, T) or (M, T) to (M, N)"
+        try:
+            shapes = {
+                self.log_prob(y.new_full((2, 3, num_outputs), 0.5), each, units).shape for each in (y, y.expand(2, -1))
+            }
+        except (RuntimeError, TypeError, IndexError) as error:
+            raise ValueError(f"{rule}, but it fails: {error}") from error
+        if shapes != {(2, 3)}:
+            raise ValueError(f"{rule}, but for M = 2 and N = 3 it gives {sorted(map(tuple, shapes))}")
+
     def offset_and_scale(self, center: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
         """The network's units, given the targets' statistics."""
         return (center, std) if self.standardizes_targets else (torch.zeros_like(center), torch.ones_like(center))
@@ -119,7 +140,9 @@ class Likelihood:
 
     def mean(self, outputs: Tensor, units: Units) -> Tensor:
         """E[y | outputs] in raw units, as (..., T). For classes, their probabilities."""
-        return units.offset + units.scale * self.distribution(outputs).mean
+        if isinstance(distribution := self.distribution(outputs), distributions.Categorical):
+            return distribution.probs.squeeze(-2)
+        return units.offset + units.scale * distribution.mean
 
     def latent(self, units: Units) -> tuple[Tensor, Tensor]:
         """The offset and scale, (K,) or scalars, that give the network's outputs their meaning in raw units."""
@@ -129,6 +152,9 @@ class Likelihood:
         return outputs.mean, outputs.covariance
 
     def predictive(self, summary: Summary, units: Units) -> Prediction:
+        if isinstance(self.distribution(summary[0][:1]), distributions.Categorical):
+            probs = SampledOutputs(self.mean(GaussianOutputs(*summary).samples, units))
+            return CategoricalPrediction(probs.mean, probs.variance)
         return MixturePrediction(summary[0], summary[1], self.distribution, units.offset, units.scale)
 
 

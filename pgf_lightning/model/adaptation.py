@@ -31,6 +31,7 @@ def begun(assembly: Assembly, rows: Rows, classes: int = 0) -> ModelState:
         raise ValueError(
             f"the network has {state.num_outputs} outputs, but these targets and this likelihood need {wanted}"
         )
+    assembly.likelihood.check_methods(rows.y[:1], state.num_outputs, assembly.units(state))
     return state
 
 

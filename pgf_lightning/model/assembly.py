@@ -7,6 +7,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from pgf_lightning._utils.locks import lock_of
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import Filter, OutputSpace, adaptive_step, fixed_step, lcd_sampler, random_sampler
 from pgf_lightning.filter.blocks import close_block
@@ -71,7 +72,8 @@ class Assembly:
         wiring = layout and (layout.seen, layout.effects.shape[1], layout.first_feature)
         key = architecture, inputs.center.shape, inputs.center.device, self.grows and num_outputs, wiring
         if self._filter is None or self._filter[0] != key:
-            with torch.inference_mode(False):  # A user's module must stay fit for autograd.
+            # A user's module must stay fit for autograd, and another thread may be running it.
+            with torch.inference_mode(False), lock_of(self if self.grows else self.settings.network):
                 example = inputs.example(architecture.standardize)
                 self._filter = key, self._build(architecture, example, layout, num_outputs, num_targets)
         return self._filter[1]

@@ -192,6 +192,7 @@ def _warn(before: Counters, after: Counters, name_row: Callable[[int], str], fir
         message = f"Far from all other rows, and given almost no weight: {names}. Check for mistyped values."
         warnings.warn(message, OutlierWarning, stacklevel=4)
     if after.capped > before.capped:
-        message = f"{after.capped - before.capped} rows ran out of progression steps and were absorbed only in part. "
-        message += "Raise max_steps_per_row, or check that noise_variance is not far too small."
+        message = f"{after.capped - before.capped} rows ran out of progression steps, or of samples with weight, "
+        message += "and were absorbed only in part. Raise max_steps_per_row or num_samples, "
+        message += "or check that noise_variance is not far too small."
         warnings.warn(message, StepLimitWarning, stacklevel=4)

@@ -7,7 +7,7 @@ from torch import Tensor
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.filter import OutputSpace
 from pgf_lightning.filter.predictor import Predictor
-from pgf_lightning.likelihoods import Categorical
+from pgf_lightning.likelihoods import LocationLikelihood
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.memory import LATEST_ROWS
 from pgf_lightning.model.state import ModelState
@@ -65,9 +65,12 @@ def constant_error(assembly: Assembly, state: ModelState, rows: Rows) -> float:
 
 
 def _as_means(assembly: Assembly, state: ModelState, y: Tensor) -> Tensor:
-    if isinstance(assembly.likelihood_of(state), Categorical):
-        return (y == torch.arange(state.num_outputs, device=y.device)).double()
-    return y
+    """What a perfect prediction's mean would be: for one label among several, its indicators."""
+    likelihood = assembly.likelihood_of(state)
+    if isinstance(likelihood, LocationLikelihood) or y.shape[1] > 1:
+        return y
+    width = likelihood.mean(y.new_full((1, state.num_outputs), 0.5), assembly.units(state)).shape[1]
+    return (y == torch.arange(width, device=y.device)).double() if width > 1 else y
 
 
 def _scaled(assembly: Assembly, state: ModelState, means: Tensor) -> Tensor:

@@ -74,6 +74,10 @@ class Features:
         fills = plan.fills if filled else plan.fills.masked_fill(plan.is_value, math.nan)
         return fills.where(unknown.index_select(1, plan.columns) & plan.takes_fill, values)
 
+    def unseen(self, x: Tensor) -> Tensor:
+        """Which cells hold a category that has no feature."""
+        return self._plan(x.device).unknown(x) & ~x.isnan()
+
     def lacks(self, x: Tensor) -> Tensor:
         """Which rows hold something that deserves a new feature."""
         plan = self._plan(x.device)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pgf_lightning._utils.rows import Rows
 from pgf_lightning.likelihoods.base import SAME_READING
-from pgf_lightning.model.scaling import is_indicator
+from pgf_lightning.model.scaling import column_medians, is_indicator
 
 # Setting a row aside for its input costs only that row. Doing so for its target biases the mean.
 _INPUT_COMPANY_SHARE, _TARGET_COMPANY = 0.005, 3
@@ -40,7 +40,7 @@ class Bounds(NamedTuple):
     def widened(self, values: Tensor, judged: Tensor | bool, company: int, gap: float, earlier: int) -> Bounds:
         """To admit whatever has company among `values` (n, ...). These bounds came from `earlier` rows."""
         is_new, count = self.limit.isinf(), (~values.isnan()).sum(0)
-        center = values.nanmedian(dim=0).values.nan_to_num().where(is_new, self.center)
+        center = column_medians(values).where(is_new, self.center)
         sizes = (values - center).abs().nan_to_num()
         sizes = torch.cat([sizes.new_zeros(max(company, _BURST), *center.shape), sizes])
         floor = sizes[-_BURST_ROWS:].topk(_BURST, dim=0).values[-1].maximum(self.reach)
@@ -89,7 +89,7 @@ def stuck_targets(inputs: Tensor, y: Tensor, unit: Tensor) -> Tensor | None:
     common, stuck = counts.topk(min(_MOST_STUCK, len(counts))), []
     for group in common.indices[common.values >= _REPEATS].tolist():
         own = inputs[groups == group].flatten(1)
-        same = (own - own.median(dim=0).values).abs() <= 10 * SAME_READING
+        same = (own - column_medians(own)).abs() <= 10 * SAME_READING
         if same.all(1).double().mean() >= 0.9:
-            stuck.append(y[groups == group].median(dim=0).values)
+            stuck.append(column_medians(y[groups == group]))
     return torch.stack(stuck) if stuck and (counts < _REPEATS).sum() >= 2 * _REPEATS else None

@@ -78,8 +78,11 @@ class Learner:
         return value.log().mean().exp().item() if isinstance(value, Tensor) else value
 
     def to(self, device: torch.device) -> Learner:
+        device = torch.device("cpu") if device.type == "mps" else device  # Apple's GPUs have no float64.
         if device != self.device:
-            self.device = torch.device("cpu") if device.type == "mps" else device  # Apple's GPUs have no float64.
+            self.device, self.assembly = device, copy.copy(self.assembly)  # The copy has dropped what it had built.
+            if (network := self.settings.network) is not None and device.type == "cpu":
+                network.cpu()
         if self.state and self.state.encoding.targets.center.device != self.device:
             self.state = tree_map_only(Tensor, lambda tensor: tensor.to(self.device), self.state)
         return self
@@ -92,6 +95,13 @@ class Learner:
         except BaseException:
             self.state, self.assembly = before
             raise
+
+    def with_settings(self, settings: Settings) -> Learner:
+        """A learner that goes on from this one's state."""
+        twin = Learner(settings)
+        twin.assembly, twin.device = Assembly(twin.settings, self.assembly.kinds), self.device
+        twin.state = self.state and self.assembly.with_closed_block(self.state)
+        return twin
 
     def declare(self, kinds: tuple[Kind, ...]) -> None:
         """Take rows as a table's cells from now on. Later calls may add columns, or give empty ones a kind."""

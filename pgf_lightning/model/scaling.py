@@ -23,7 +23,7 @@ class Scale(NamedTuple):
         low, median, high = ordered.gather(0, torch.stack([trimmed, count // 2, count - 1 - trimmed])).nan_to_num()
         # A column that is nearly always the same takes its scale from its exceptions.
         deviations = (rows - median).abs()
-        exception = deviations.masked_fill(deviations == 0, torch.nan).nanmedian(dim=0).values.nan_to_num()
+        exception = column_medians(deviations.masked_fill(deviations == 0, torch.nan))
         reach = 2 * torch.maximum(high - low, exception)
         clipped = rows.clamp(low - reach, high + reach) - median
         shift = clipped.nansum(0) / count
@@ -40,7 +40,7 @@ class Scale(NamedTuple):
     @classmethod
     def of_range(cls, rows: Tensor) -> Scale:
         """Maps each column to [−1, 1]."""
-        low, high = rows.where(~rows.isnan(), rows.nanmedian(dim=0).values.nan_to_num()).aminmax(dim=0)
+        low, high = rows.where(~rows.isnan(), column_medians(rows)).aminmax(dim=0)
         return cls((low + high) / 2, (high - low) / 2)
 
     def standardize(self, rows: Tensor) -> Tensor:
@@ -61,6 +61,14 @@ class Scale(NamedTuple):
     def unit(self) -> Tensor:
         """The std, or the column's own size where it has none."""
         return torch.where(self.std > 0, self.std, torch.where(self.center != 0, self.center.abs(), 1.0))
+
+
+def column_medians(rows: Tensor) -> Tensor:
+    """The lower medians of what is not NaN, or else 0. On a GPU, torch's own is refused by `deterministic=True`."""
+    if rows.device.type == "cpu":
+        return rows.nanmedian(dim=0).values.nan_to_num()
+    middle = ((~rows.isnan()).sum(0, keepdim=True) - 1).clamp(min=0) // 2
+    return rows.sort(dim=0).values.gather(0, middle)[0].nan_to_num()
 
 
 def is_indicator(rows: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Any `nn.Module` as a function of its parameters that require gradients."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import groupby
 
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from torch.func import functional_call, jacrev, vmap
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.dropout import _DropoutNd
+
+from pgf_lightning._utils.locks import lock_of
 
 
 def check_module(module: nn.Module) -> None:
@@ -105,15 +108,15 @@ class ModuleNetwork:
     def _call(self, weights: Tensor, x: Tensor) -> Tensor:
         parts = zip(self.parameters.items(), weights.to(self.weights.dtype).split(self.sizes), strict=True)
         named = {name: part.view(parameter.shape) for (name, parameter), part in parts}
-        outputs = functional_call(self.module, named, (x.to(self.weights.dtype, copy=True),))
+        with lock_of(self.module):  # The call swaps the module's parameters while it runs.
+            outputs = functional_call(self.module, named, (x.to(self.weights.dtype, copy=True),))
         if not isinstance(outputs, Tensor) or outputs.shape[:1] != x.shape[:1]:
             received = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
             raise ValueError(f"the network must return a tensor of shape ({len(x)}, K), not {received}")
         return outputs.reshape(len(x), -1)
 
     def _linearize_row(self, weights: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
-        # cuDNN differentiates recurrent layers in training mode only.
-        with torch.inference_mode(False), torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
+        with torch.inference_mode(False), torch.enable_grad(), lock_of(self.module), _without_cudnn():
             leaf = weights.to(self.weights.dtype, copy=True).requires_grad_()
             outputs = self._call(leaf, row)[0]
             gradients = [torch.autograd.grad(output, leaf, retain_graph=True)[0] for output in outputs]
@@ -155,6 +158,16 @@ class ModuleNetwork:
         if not torch.allclose(first, second, equal_nan=True):
             raise ValueError("the network gives different outputs for the same row. Call .eval() on it")
         return first.shape[1], max(sizes)
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """It differentiates recurrent layers in training mode only. `cudnn.flags` would reset the user's other flags."""
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
 
 
 def _runs(attempt: Callable[[], object]) -> bool:

@@ -1,6 +1,7 @@
 """Some rows of a table, with their cells as they were given."""
 
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ class Chunk(NamedTuple):
 
     def in_order_of(self, names: list[str]) -> Chunk:
         """With these columns. A chunk without a header is taken to have them in that order."""
-        if self.is_unnamed and len(self.names) == len(names):
+        if self.is_unnamed and len(self.names) == len(names) and set(self.names) != set(names):
             return self._replace(names=names)
         return self._replace(names=names, columns=[self.columns[index] for index in find_columns(self.names, names)])
 
@@ -63,18 +64,33 @@ class Chunk(NamedTuple):
         return chunks[0]._replace(columns=columns, places=np.concatenate([chunk.places for chunk in chunks]))
 
 
+def match_columns(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
+    """Where `names` has those of the `wanted` that it has. Other spellings count where they can mean only one."""
+    exact = {name: index for index, name in enumerate(names)}
+    found = {name: exact[name] for name in wanted if name in exact}
+    if len(found) < len(wanted):
+        rest, spare = Counter(name_key(name) for name in wanted if name not in found), defaultdict(list)
+        for name in exact.keys() - found.keys():
+            spare[name_key(name)].append(exact[name])
+        for name in wanted:
+            if name not in found and rest[name_key(name)] == 1 == len(spare[name_key(name)]):
+                found[name] = spare[name_key(name)][0]
+    return found
+
+
 def find_columns(names: list[str], wanted: list[str]) -> list[int]:
-    positions = {name_key(name): index for index, name in enumerate(names)}
-    if missing := [name for name in wanted if name_key(name) not in positions]:
+    return places_of(match_columns(names, wanted), wanted, names)
+
+
+def places_of(found: dict[str, int], wanted: list[str], names: list[str]) -> list[int]:
+    if missing := [name for name in wanted if name not in found]:
         raise ValueError(f"the table lacks the columns {missing}. It has {names}")
-    return [positions[name_key(name)] for name in wanted]
+    return [found[name] for name in wanted]
 
 
 def check_names(names: Sequence[str], where: str) -> None:
-    keys = [name_key(name) for name in names]
-    for index, name in enumerate(keys):
-        if keys.index(name) != index:
-            raise ValueError(f"{where} has two columns named {names[index]!r}. Rename one")
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{where} has two columns named {twice[0]!r}. Rename one")
 
 
 def frame_chunk(frame: Any, first_row: int = 0) -> Chunk:
@@ -92,6 +108,7 @@ def frame_chunk(frame: Any, first_row: int = 0) -> Chunk:
 
 def _cells(series: pd.Series) -> np.ndarray:
     if series.dtype.kind == "M":
+        series = pd.to_datetime(series.astype(object)) if isinstance(series.dtype, pd.ArrowDtype) else series
         return (series.dt.tz_convert(None) if series.dt.tz else series).to_numpy("datetime64[us]")
     if series.dtype.kind == "m":
         return (series / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgf_lightning._utils.rows import row_digests
-from pgf_lightning.tables.chunks import Chunk, find_columns, name_key
+from pgf_lightning.tables.chunks import Chunk, match_columns, places_of
 from pgf_lightning.tables.growth import grown
 from pgf_lightning.tables.schema import Labelled, Schema, as_id, resolve_spelling, text_digest, usual_decimal
 from pgf_lightning.tables.spelling import Spelling
@@ -24,8 +24,8 @@ class Encoder:
         schema, usual, self._delimiter = self.schema, self.schema.spelling, delimiter
         if delimiter != schema.delimiter:
             usual = replace(usual, decimal=usual_decimal(delimiter))
-        typed = {name_key(column.name) for column in (*schema.inputs, *schema.targets) if column.kind != "category"}
-        indices = [index for index, name in enumerate(self.names(sample)) if name_key(name) in typed]
+        places, columns = self.places(sample), (*schema.inputs, *schema.targets)
+        indices = [places[column.name] for column in columns if column.kind != "category" and column.name in places]
         self._spelling = resolve_spelling(self._spelling or self._given, sample, indices, usual)
         return self
 
@@ -37,18 +37,20 @@ class Encoder:
 
     def inputs(self, chunk: Chunk) -> np.ndarray:
         columns, spelling, names = self.schema.inputs, self._spelling_of(chunk), self.names(chunk)
-        present, x = set(map(name_key, names)), np.full((chunk.size, len(columns)), np.nan)
-        places = [
-            place for place, column in enumerate(columns) if not column.optional or name_key(column.name) in present
-        ]
-        for place, index in zip(places, find_columns(names, [columns[place].name for place in places]), strict=True):
+        found, x = self.places(chunk), np.full((chunk.size, len(columns)), np.nan)
+        places = [place for place, column in enumerate(columns) if not column.optional or column.name in found]
+        for place, index in zip(
+            places, places_of(found, [columns[place].name for place in places], names), strict=True
+        ):
             x[:, place] = columns[place].values(chunk, index, spelling)
         return x
 
     def targets(self, chunk: Chunk) -> np.ndarray:
         columns = self.schema.targets
         y = np.empty((chunk.size, len(columns)))
-        for place, index in enumerate(find_columns(self.names(chunk), [column.name for column in columns])):
+        for place, index in enumerate(
+            places_of(self.places(chunk), [column.name for column in columns], self.names(chunk))
+        ):
             y[:, place] = columns[place].values(chunk, index, self._spelling_of(chunk), is_target=True)
             if columns[place].kind == "category" and (unknown := y[:, place] < 0).any():
                 raise chunk.refuse(index, int(unknown.argmax()), f"is not one of the {columns[place].describe()}")
@@ -64,9 +66,13 @@ class Encoder:
             return Labelled(x, y[keep], chunk.places[keep], self._keys(chunk.take(keep), self.schema.key))
         return Labelled(x, y[keep], chunk.places[keep], row_digests(identity))
 
+    def places(self, chunk: Chunk) -> dict[str, int]:
+        """Where the chunk has the schema's columns."""
+        return match_columns(self.names(chunk), self.schema.known_names)
+
     def names(self, chunk: Chunk) -> list[str]:
         """A table without a header has the training table's columns, with or without its targets."""
-        if not chunk.is_unnamed:
+        if not chunk.is_unnamed or {column.name for column in self.schema.inputs} <= set(chunk.names):
             return chunk.names
         targets = [target.name for target in self.schema.targets]
         for names in (self.schema.names, [name for name in self.schema.names if name not in targets]):
@@ -77,7 +83,7 @@ class Encoder:
         )
 
     def _keys(self, chunk: Chunk, name: str) -> np.ndarray:
-        (index,) = find_columns(self.names(chunk), [name])
+        (index,) = places_of(self.places(chunk), [name], self.names(chunk))
         codes, cells = self._spelling_of(chunk).categories(chunk.columns[index])
         if (codes < 0).any():
             raise chunk.refuse(index, int(codes.argmin()), "is missing, but each row needs its id")

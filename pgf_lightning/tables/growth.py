@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgf_lightning.tables.chunks import Chunk, name_key
+from pgf_lightning.tables.chunks import Chunk, match_columns, name_key
 from pgf_lightning.tables.inference import MAX_CLASSES, is_nameless, kind_of, refuse_units, spelt
 from pgf_lightning.tables.schema import Column, Schema, category_key
 from pgf_lightning.tables.spelling import Spelling
@@ -17,13 +17,13 @@ def grown(schema: Schema, chunk: Chunk, spelling: Spelling) -> Schema:
     """The same object if nothing is new. Whatever is new comes last, in the order of its first cell."""
     if schema.is_array:
         return schema
-    places = {name_key(name): index for index, name in enumerate(chunk.names)}
-    inputs = [_typed(column, chunk, places.get(name_key(column.name)), spelling) for column in schema.inputs]
-    firsts = {index: _first_cell(chunk, index, spelling) for index in _new_columns(schema, chunk)}
+    places = match_columns(chunk.names, schema.known_names)
+    inputs = [_typed(column, chunk, places.get(column.name), spelling) for column in schema.inputs]
+    firsts = {index: _first_cell(chunk, index, spelling) for index in _new_columns(schema, chunk, set(places.values()))}
     for index in sorted((index for index in firsts if firsts[index] < chunk.size), key=firsts.__getitem__):
         inputs.append(_typed(Column(chunk.names[index], "empty", optional=True), chunk, index, spelling))
     targets = schema.targets
-    if len(targets) == 1 and schema.classifies and (place := places.get(name_key(targets[0].name))) is not None:
+    if len(targets) == 1 and schema.classifies and (place := places.get(targets[0].name)) is not None:
         targets = [_with_new_classes(targets[0], chunk, place, spelling)]
     return (
         schema
@@ -32,10 +32,9 @@ def grown(schema: Schema, chunk: Chunk, spelling: Spelling) -> Schema:
     )
 
 
-def _new_columns(schema: Schema, chunk: Chunk) -> list[int]:
+def _new_columns(schema: Schema, chunk: Chunk, known: set[int]) -> list[int]:
     """But no row numbers, and none of the columns that `pgf predict` writes."""
-    known = {name_key(name) for name in (*schema.left_out, *(each.name for each in (*schema.inputs, *schema.targets)))}
-    new = [index for index, name in enumerate(chunk.names) if name_key(name) not in known]
+    new = [index for index in range(len(chunk.names)) if index not in known]
     targets = [name_key(target.name) for target in schema.targets] if new else []
     written, probabilities = (
         {target + end for target in targets for end in _PREDICTED},

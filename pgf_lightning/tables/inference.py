@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pgf_lightning.model.features import is_identifier
-from pgf_lightning.tables.chunks import Chunk, key, listed, name_key
+from pgf_lightning.tables.chunks import Chunk, key, listed, match_columns, name_key
 from pgf_lightning.tables.schema import Column, Schema, category_key, resolve_spelling, usual_decimal
 from pgf_lightning.tables.spelling import Spelling
 
@@ -50,7 +50,8 @@ class Hints:
         """Raise if these hints name other targets, or another id, than a trained model has."""
         known = [target.name for target in schema.targets]
         named = [sample.names[_find(sample, name)] for name in self.targets or ()]
-        if named and list(map(name_key, named)) != list(map(name_key, known)):
+        places = match_columns(sample.names, schema.known_names)
+        if named and named != [sample.names[places[name]] if name in places else name for name in known]:
             raise ValueError(f"the model was trained to predict {known}, not {named}")
         if self.key is not None and name_key(sample.names[_find(sample, self.key)]) != name_key(schema.key):
             raise ValueError(
@@ -134,11 +135,10 @@ def infer_schema(
 
 def _find(sample: Chunk, name: Name) -> int:
     """A column by its name, or else by its position from 0."""
-    keys = [name_key(candidate) for candidate in sample.names]
-    if name_key(name) in keys:
-        return keys.index(name_key(name))
-    if re.fullmatch(r"-?\d+", str(name)) and -len(keys) <= int(name) < len(keys):
-        return int(name) % len(keys)
+    if found := match_columns(sample.names, [str(name)]):
+        return found[str(name)]
+    if re.fullmatch(r"-?\d+", str(name)) and -len(sample.names) <= int(name) < len(sample.names):
+        return int(name) % len(sample.names)
     close = get_close_matches(str(name), sample.names, 1)
     raise ValueError(
         f"there is no column {name!r}. " + (f"Did you mean {close[0]!r}?" if close else f"There are {sample.names}")

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import clevercsv
 import numpy as np
@@ -16,27 +16,68 @@ Record = tuple[int, Sequence[Any]]
 """A line's number and its cells."""
 
 _TOTAL = re.compile(r"((grand |sub ?)?totals?|sum|summe|gesamt|average|mean):?")
+_UNREAD_QUOTES = re.compile(r"""\A'.*'\Z|\\"|\\[^"]*"\Z""", re.DOTALL)
+_SNIFFED_CHARACTERS = 5_000  # Of a line.
 _SPELLING = Spelling()
 
 
-def split_lines(lines: Iterable[str], delimiter: str, strict: bool = True) -> Any:
-    """A `csv.reader`. A space as the delimiter stands for any run of spaces and tabs."""
+class Dialect(NamedTuple):
+    delimiter: str  # A space stands for any run of spaces and tabs.
+    quote: str = '"'
+    escape: str | None = None
+
+
+def split_lines(lines: Iterable[str], dialect: Dialect, strict: bool = True) -> Any:
+    """A `csv.reader`."""
+    delimiter, quote, escape = dialect
     if delimiter == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    return csv.reader(
+        lines, delimiter=delimiter, quotechar=quote, escapechar=escape, skipinitialspace=True, strict=strict
+    )
 
 
-def sniff_delimiter(head: list[str]) -> str:
+def count_notes(head: list[str]) -> int:
+    """How many of the first lines are comments. A header may begin with # too, and is told by the rows below it."""
+    count = next((index for index, line in enumerate(head) if line.strip() and not line.startswith("#")), 0)
+    if not count:
+        return 0
+    dialect = sniff(head[count:], None)
+    last, *rows = (cells for cells in split_lines(head[count - 1 :], dialect, strict=False) if extent(cells))
+    return count - (len(last) == len(rows[0]) > 1 and _is_data(rows[0], list(enumerate(rows[1:]))))
+
+
+def sniff(head: list[str], delimiter: str | None) -> Dialect:
+    """The plainest dialect under which most lines have equally many cells."""
     lines = [line.strip("\r\n") for line in head if line.strip()]
-    sample = "\n".join(lines)[:50_000]
+    sample = "\n".join(line[:_SNIFFED_CHARACTERS] for line in lines)[: 10 * _SNIFFED_CHARACTERS]
     if "\0" in sample:
         raise UnicodeError("it holds zero bytes")
-    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample else None
-    if dialect and dialect.delimiter not in ("", "\t", None):
-        return dialect.delimiter
+    marks = [delimiter] if delimiter else dict.fromkeys([_likeliest_delimiter(lines, sample), *",;\t| "])
+    dialects = []
+    for mark in marks:
+        dialects.append(plain := Dialect(mark))
+        dialects += [plain._replace(escape="\\")] * (f"\\{mark}" in sample or '\\"' in sample)
+        dialects += [plain._replace(quote="'")] * ("'" in sample)
+    return max(dialects, key=lambda dialect: _regularity(head, dialect))
+
+
+def _regularity(head: list[str], dialect: Dialect) -> tuple[float, bool]:
+    """The share of rows that have the usual width, and whether no cell is left inside quotes or with an escape."""
+    rows = [cells for cells in split_lines(head, dialect, strict=False) if extent(cells)]
+    widths = [len(cells) for cells in rows] or [1]
+    usual = _usual(widths)
+    share = (widths.count(usual) + (1 < widths[0] == usual - 1) / 2) / len(widths)  # Row names have no header.
+    return share if usual > 1 else 0.5, not any(_UNREAD_QUOTES.search(cell) for cells in rows for cell in cells)
+
+
+def _likeliest_delimiter(lines: list[str], sample: str) -> str:
+    found = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"]) if sample else None
+    if found and found.delimiter not in ("", "\t", None):
+        return found.delimiter
     # Columns aligned by spaces may have a tab here or there.
-    spaced, tabbed = ([len(cells) for cells in split_lines(lines, mark, strict=False)] for mark in " \t")
-    if dialect and dialect.delimiter:
+    spaced, tabbed = ([len(cells) for cells in split_lines(lines, Dialect(mark), strict=False)] for mark in " \t")
+    if found and found.delimiter:
         return " " if len(set(spaced)) == 1 and spaced[0] > max(tabbed) else "\t"
     return " " if spaced and _usual(spaced) > 1 and spaced.count(1) != 1 else ","
 
@@ -61,12 +102,26 @@ def find_header(head: list[Record]) -> tuple[list[str], list[Record]]:
     if start and _is_data(head[start][1], head[start + 1 :]) and _filled(head[start - 1][1]) > max(1, filled // 2):
         start -= 1  # That was a header of the wrong width, which the caller will refuse.
     first, body = head[start][1], head[start + 1 :]
+    if _has_row_names(first, body):
+        first = ["", *first]
     size = max(extent(cells) for _, cells in head[start:] if len(cells) <= len(first))
     labels = [cell.strip() if isinstance(cell, str) else key(cell) for cell in first[:size]]
     numbered = [str(index) for index in range(size)]
     if _is_data(first, body) and labels not in (numbered, ["", *numbered[:-1]]):
         return numbered, head[start:]
     return [label or f"Unnamed: {index}" for index, label in enumerate(labels)], body
+
+
+def _has_row_names(header: Sequence[Any], body: list[Record]) -> bool:
+    """As R writes them: a first column of distinct cells, for which the header has no place."""
+    is_one_longer = all(len(cells) == len(header) + 1 for _, cells in body) and any(
+        str(cells[-1]).strip() for _, cells in body
+    )
+    return (
+        is_one_longer
+        and len({cells[0] for _, cells in body}) == len(body) > 1 < len(header)
+        and not _is_data(["", *header], body)
+    )
 
 
 def ends_in_totals(rows: list[Record], width: int) -> bool:

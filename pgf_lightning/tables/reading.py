@@ -13,13 +13,14 @@ import pandas as pd
 
 from pgf_lightning.tables.chunks import Chunk, check_names, frame_chunk
 from pgf_lightning.tables.encoder import Encoder
-from pgf_lightning.tables.layout import Record, ends_in_totals, extent, find_header, sniff_delimiter, split_lines
+from pgf_lightning.tables.layout import Record, count_notes, ends_in_totals, extent, find_header, sniff, split_lines
 from pgf_lightning.tables.schema import Schema
 from pgf_lightning.tables.spelling import Spelling
 
 MAX_COLUMNS = 2_000
 _CHUNK_CELLS = 200_000
-_HEAD_ROWS = 100
+_HEAD_ROWS, _NOTE_LINES = 100, 1_000
+_LONGEST_CELL = 2**24
 _PARQUET = (".parquet", ".pq")
 _EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
@@ -88,31 +89,37 @@ class Table:
             yield from (batch.to_pandas(ignore_metadata=True) for batch in file.iter_batches(columns=names))
 
     def _sheet_records(self) -> Iterator[Record]:
-        from python_calamine import CalamineError
+        from python_calamine import CalamineError, SheetVisibleEnum
 
         try:
-            sheet = pd.read_excel(
-                self.source, self.sheet or 0, header=None, dtype=object, na_filter=False, engine="calamine"
-            )
+            with pd.ExcelFile(self.source, engine="calamine") as book:
+                shown = [each.name for each in book.book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+                name = self.sheet or next((name for name in shown if name in book.sheet_names), 0)
+                sheet = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
         except (CalamineError, zipfile.BadZipFile) as error:
             raise ValueError(f"{self.source} is not a readable spreadsheet: {error}") from error
         return enumerate(sheet.to_numpy().tolist(), start=1)
 
     def _text_records(self) -> Iterator[Record]:
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+        notes, reader = 0, None
         try:
             with self.source.open(encoding=self.encoding or "utf-8-sig", newline="") as file:
-                head = list(islice(file, _HEAD_ROWS))
-                self.delimiter = self.delimiter or sniff_delimiter(head)
-                reader = split_lines(chain(head, file), self.delimiter)
+                head = list(islice(file, _NOTE_LINES))
+                notes = count_notes(head)
+                dialect = sniff(head[notes : notes + _HEAD_ROWS], self.delimiter)
+                self.delimiter, reader = dialect.delimiter, split_lines(chain(head[notes:], file), dialect)
                 for cells in reader:
-                    yield reader.line_num, cells
+                    yield notes + reader.line_num, cells
         except (UnicodeError, LookupError) as error:
             raise ValueError(
                 f"{self.source} cannot be read as {self.encoding or 'UTF-8'} text ({error}). "
                 "Save it as UTF-8, or set encoding, such as cp1252 or utf-16"
             ) from error
         except csv.Error as error:
-            raise ValueError(f"{self.source}, line {reader.line_num}: {error}. Is a quote left open?") from error
+            raise ValueError(
+                f"{self.source}, line {notes + (reader.line_num if reader else 1)}: {error}. Is a quote left open?"
+            ) from error
 
     def _chunks(self, records: Iterator[Record]) -> Iterator[Chunk]:
         unit = self.unit

@@ -58,6 +58,10 @@ class Schema:
         return any(target.kind == "category" for target in self.targets)
 
     @property
+    def known_names(self) -> list[str]:
+        return [*(column.name for column in (*self.inputs, *self.targets)), *self.left_out]
+
+    @property
     def kinds(self) -> tuple[Kind, ...] | None:
         """As the model takes them."""
         kinds = (column.kind if column.votes is None else "text" for column in self.inputs)

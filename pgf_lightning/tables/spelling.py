@@ -165,6 +165,8 @@ def _number(cell: Any, decimal: str) -> float | None:
         return float(text)
     if text.startswith("(") and text.endswith(")"):  # An accountant's minus.
         text = "-" + text[1:-1].strip()
+    elif text.endswith("-"):  # As SAP writes it.
+        text = "-" + text[:-1].rstrip()
     digits = text.removesuffix("%").rstrip()
     if not _NUMBER[decimal].fullmatch(digits):
         return None

@@ -20,7 +20,6 @@ from pgf_lightning.filter.sampling.sample_set import SampleSet
 from pgf_lightning.filter.state import join_forecasts
 from pgf_lightning.model.assembly import Assembly
 from pgf_lightning.model.learner import Learner
-from pgf_lightning.model.state import ModelState
 
 
 class ProcessGroup:
@@ -50,17 +49,20 @@ class ProcessGroup:
             infos, learner.state = worker.absorb(rows), worker.state
             return infos
         try:
-            result: Any = [worker.absorb(rows), worker.state]
+            infos, state = worker.absorb(rows), worker.current
+            result: Any = [infos, state.by_member, state.counters.capped]  # All else is the same everywhere.
         except _FailedElsewhereError as failure:
             raise failure.args[0] from None
-        except ValueError as error:
+        except Exception as error:  # Or the others would wait for ever.
             result = error
         # A view would be sent with all the members that it is a view of.
         results = _gather(tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), result))
-        if errors := [result for result in results if isinstance(result, ValueError)]:
+        if errors := [result for result in results if isinstance(result, Exception)]:
             raise errors[0]
-        all_infos, states = zip(*tree_map_only(Tensor, lambda tensor: tensor.to(learner.device), results), strict=True)
-        learner.state = _joined_state(states)
+        results = tree_map_only(Tensor, lambda tensor: tensor.to(learner.device), results)
+        all_infos, members_parts, capped = zip(*results, strict=True)
+        state = state._replace(counters=state.counters._replace(capped=max(capped)))
+        learner.state = state.with_members(join_members(members_parts))
         return [_joined_info(infos) for infos in zip(*_cut_alike(all_infos), strict=True)]
 
 
@@ -73,7 +75,7 @@ class _SharedAssembly(Assembly):
 
     def of_all_members(self, values: Tensor) -> Tensor:
         parts = _gather(values)
-        if errors := [part for part in parts if isinstance(part, ValueError)]:
+        if errors := [part for part in parts if isinstance(part, Exception)]:
             raise _FailedElsewhereError(errors[0])
         return torch.cat(parts)
 
@@ -98,11 +100,6 @@ class _SharedSampleSet(SampleSet):
         sums = torch.cat(super().sums(first[..., self.columns], second[..., self.columns]), 1)
         distributed.all_reduce(sums)
         return sums[:, :1], sums[:, 1:]
-
-
-def _joined_state(states: Sequence[ModelState]) -> ModelState:
-    counters = states[0].counters._replace(capped=max(state.counters.capped for state in states))
-    return states[0]._replace(counters=counters).with_members(join_members([state.by_member for state in states]))
 
 
 def _cut_alike(all_infos: Sequence[list[StepInfo]]) -> list[list[StepInfo]]:

@@ -6,11 +6,11 @@ import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import lightning
 import torch
-from lightning import Callback, LightningModule
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.distributions import MultivariateNormal
@@ -20,8 +20,9 @@ from pgf_lightning._utils.files import atomic_write
 from pgf_lightning._utils.locks import lock_of
 from pgf_lightning.active import selection
 from pgf_lightning.callbacks.defaults import missing_defaults
-from pgf_lightning.callbacks.reporting import report
+from pgf_lightning.callbacks.reporting import headline, report, report_settings, step_of
 from pgf_lightning.checkpoints import migrations, objects, schema, store
+from pgf_lightning.checkpoints.reading import Source, verified
 from pgf_lightning.distributions import Prediction
 from pgf_lightning.likelihoods import Categorical
 from pgf_lightning.metrics import Scores
@@ -31,8 +32,9 @@ from pgf_lightning.model.posterior import Posterior
 from pgf_lightning.model.settings import Settings, arguments_of, member_count
 from pgf_lightning.model.weight_belief import WeightBelief, set_belief
 from pgf_lightning.tables.known import KnownTables
-from pgf_lightning.training.run import Run, check_trainer, checked_batch, default_to_one_pass
+from pgf_lightning.training.run import Run, checked_batch
 from pgf_lightning.training.striding import alters_rows, watches_each_row
+from pgf_lightning.training.trainer_rules import check_trainer, load_safely
 
 if TYPE_CHECKING:
     from pgf_lightning.tables.schema import Schema
@@ -65,6 +67,7 @@ class ProgressiveNet(LightningModule):
         self._posterior: Posterior | None = None
         self._scores = Scores()
         self._run: Run | None = None
+        self._is_open_ended = False
 
     # Without a Trainer.
 
@@ -185,7 +188,7 @@ class ProgressiveNet(LightningModule):
             self.on_save_checkpoint(checkpoint)
             if weights_only:
                 self._leave_out_rows(checkpoint)
-        with atomic_write(Path(path)) as file:
+        with atomic_write(path) as file:
             torch.save(checkpoint, file)
 
     @property
@@ -233,16 +236,24 @@ class ProgressiveNet(LightningModule):
 
     # Training.
 
+    @LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: Trainer | None) -> None:
+        """Only here can an unset `max_epochs` be seen. Lightning goes on to make it 1000, where we make one pass."""
+        LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer and trainer.state.fn == "fit":
+            self._is_open_ended = trainer.max_epochs is None
+            if self._is_open_ended:
+                _lightning.set_max_epochs(trainer, trainer.min_epochs or 1)
+
     def configure_callbacks(self) -> list[Callback]:
+        check_trainer(self.trainer)  # Before any callback's own hook can fail.
         return missing_defaults(self.trainer)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Optimizer([{"params": []}], {})  # Lightning warns if a module has none.
 
     def setup(self, stage: str) -> None:
-        check_trainer(self.trainer)
-        if stage == "fit":
-            default_to_one_pass(self.trainer)
+        load_safely(self.trainer)
         if isinstance(self.trainer.strategy, DDPStrategy):
             _lightning.give_each_process_all_rows(self.trainer)
             # DistributedDataParallel refuses a module without parameters.
@@ -251,12 +262,22 @@ class ProgressiveNet(LightningModule):
     def teardown(self, stage: str) -> None:
         self._placeholder = None
 
+    def _apply_batch_transfer_handler(
+        self, batch: Any, device: torch.device | None = None, dataloader_idx: int = 0
+    ) -> Any:
+        """Batches go to the learner's device, which has float64. The public hook would warn of every DataModule."""
+        return super()._apply_batch_transfer_handler(batch, self.learner.device, dataloader_idx)
+
     def on_train_start(self) -> None:
         loader = self.trainer.train_dataloader
         if hand_over := getattr(loader, "hand_over", None):  # A table.
             hand_over(self)
         context = self.trainer, self, ProgressiveNet
-        self._run = Run(self.trainer, self.learner, not watches_each_row(*context), alters_rows(*context))
+        self._run = Run(
+            self.trainer, self.learner, not watches_each_row(*context), alters_rows(*context), self._is_open_ended
+        )
+        if self.trainer.enable_autolog_hparams:  # type: ignore[attr-defined]
+            report_settings(self.trainer, self.hparams)
         if enter := getattr(loader, "enter", None):
             self.tables = enter(self.tables, self.learner.current)
 
@@ -289,7 +310,9 @@ class ProgressiveNet(LightningModule):
     def on_validation_epoch_end(self) -> None:
         scalars = self._scores.compute("test" if self.trainer.testing else "val")
         if self.trainer.state.fn != "fit":
+            _lightning.set_logged_step(self.trainer, step_of(self))
             self.log_dict(scalars, sync_dist=True)
+            report(self.trainer, headline(self.trainer, scalars))
         elif scalars and not self.trainer.sanity_checking:
             report(self.trainer, scalars)
 
@@ -300,8 +323,20 @@ class ProgressiveNet(LightningModule):
 
     # Checkpoints.
 
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Source, *arguments: Any, **options: Any) -> Self:  # type: ignore[override]
+        """As in Lightning, but a damaged file is refused, and the file chooses no class to construct."""
+        with verified(checkpoint_path) as file:
+            return super().load_from_checkpoint(
+                file, *arguments, **{"weights_only": True, **options}, _instantiator=None
+            )
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[schema.HEADER] = store.make_header(self._learner, self.tables)
+        if stored := checkpoint.get(self.CHECKPOINT_HYPER_PARAMS_KEY):  # A LightningCLI puts its own config there.
+            stored |= objects.describe_settings(self._learner.settings) | (
+                {"network": None} if "network" in stored else {}
+            )
         if "loops" in checkpoint and "optimizer_states" not in checkpoint:  # Weights only.
             self._leave_out_rows(checkpoint)
         if (fit := self._learner.fit) and fit.rows_id and "loops" in checkpoint:
@@ -325,9 +360,21 @@ class ProgressiveNet(LightningModule):
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: tensor for name, tensor in store.to_tensors(self._learner).items()})
 
-    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *_: Any) -> None:
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *arguments: Any) -> None:
+        """A state is taken whole or not at all. torch raises for the keys that this lists, if it is strict."""
+        _, _, missing, unexpected, _ = arguments
         own = {name.removeprefix(prefix): tensor for name, tensor in state_dict.items() if name.startswith(prefix)}
-        self._learner = store.from_tensors(own, self._learner)
+        try:
+            self._learner, others = store.from_tensors(own, self._learner)
+            unexpected += [prefix + name for name in others]
+        except KeyError as error:
+            missing.append(prefix + error.args[0])
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """So that `.cpu()` frees a GPU at once."""
+        if self._learner.device != self._learner.to(self.device).device:
+            self._posterior = None
+        return super()._apply(fn, recurse)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_posterior": None, "_run": None}
@@ -365,4 +412,4 @@ class ProgressiveNet(LightningModule):
         self._learner = Learner(settings)
         # From any frame of ours, Lightning would look for each setting among the variables of `__init__`.
         *_, (outermost, _) = traceback.walk_stack(inspect.currentframe())
-        self.save_hyperparameters(objects.describe_settings(self._learner.settings), frame=outermost)
+        self.save_hyperparameters(objects.describe_settings(self._learner.settings), frame=outermost, logger=False)

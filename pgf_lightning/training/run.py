@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from lightning import Trainer
-from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
-from lightning.pytorch.utilities import rank_zero_info
 from torch.utils.data import DataLoader, IterableDataset
 
 from pgf_lightning._lightning import count_steps, set_max_epochs
@@ -22,10 +20,14 @@ _QUICK_OPERATIONS = 2e8  # For a member's row: milliseconds. Slower rows gain no
 
 
 class Run:
-    def __init__(self, trainer: Trainer, learner: Learner, may_stride: bool, altered: bool) -> None:
-        self.trainer, self.learner = trainer, learner
+    def __init__(
+        self, trainer: Trainer, learner: Learner, may_stride: bool, altered: bool, is_open_ended: bool
+    ) -> None:
+        """With `is_open_ended` the user has set no `max_epochs`, so `min_steps` may call for further passes."""
+        self.trainer, self.learner, self._is_open_ended = trainer, learner, is_open_ended
         loader = trainer.train_dataloader
-        may_move_on = trainer.max_epochs != 1 and getattr(loader, "repeats", True) and not _has_fixed_rows(loader)
+        has_passes = trainer.max_epochs != 1 or bool(trainer.min_steps)
+        may_move_on = has_passes and getattr(loader, "repeats", True) and not _has_fixed_rows(loader)
         self.driver = FitDriver(learner, loader, trainer.ckpt_path is not None, altered, may_move_on)
         self._strides = may_stride and self.driver.stream is not None and _is_quick(learner.filter)
         self._absorb = (ProcessGroup(learner) if trainer.world_size > 1 else learner).absorb
@@ -37,7 +39,7 @@ class Run:
         rows = checked_batch(self.learner, batch, batch_idx)
         infos = driver.absorb(rows, self._absorb, concludes=self._is_seen())
         ends_pass = stream is not None and driver.epoch_and_position()[1] == 0
-        count_steps(self.trainer, rows.size if self._strides else 1, ends_pass)
+        count_steps(self.trainer, rows.size, rows.size if self._strides else 1, ends_pass)
         if self.learner.counters.rows >= driver.reported.rows + _REPORT_ROWS and self.trainer.is_global_zero:
             driver.report()
         return infos
@@ -46,7 +48,9 @@ class Run:
         if getattr(self.trainer.train_dataloader, "repeats", True):
             self.driver.end_pass()
         self.learner.redo_block()
-        if self._is_seen() or self.trainer.should_stop or self.trainer.global_step == self.trainer.max_steps:
+        if self._is_open_ended and self.trainer.global_step < (self.trainer.min_steps or 0):
+            set_max_epochs(self.trainer, max(self.trainer.max_epochs or 0, self.trainer.current_epoch + 2))
+        if self._is_seen() or self.trainer.should_stop or self.trainer.global_step >= self.trainer.max_steps >= 0:
             self.driver.conclude()
         if self.trainer.is_global_zero:
             self.driver.report()
@@ -83,19 +87,3 @@ def _has_fixed_rows(loader: Any) -> bool:
 def _is_quick(config: Filter) -> bool:
     dimension, pairs = config.subspace.dimension, 0 if config.has_closed_form else config.samples.size // 2
     return (config.structure.num_values + pairs * dimension) * dimension < _QUICK_OPERATIONS
-
-
-def check_trainer(trainer: Trainer) -> None:
-    """Refuse settings that would give a wrong posterior."""
-    strategy = trainer.strategy
-    if not isinstance(strategy, SingleDeviceStrategy | DDPStrategy) or isinstance(strategy, DeepSpeedStrategy):
-        raise ValueError(f'{type(strategy).__name__} shards gradients, and a filter has none. Use strategy="ddp"')
-    if trainer.precision in ("16-true", "bf16-true"):
-        raise ValueError(f"precision={trainer.precision!r} would round the rows too coarsely. Leave it unset")
-
-
-def default_to_one_pass(trainer: Trainer) -> None:
-    """Before any hook runs, Lightning replaces an unset max_epochs with 1000, or with −1 under max_steps."""
-    if trainer.max_epochs in (1000, -1):
-        set_max_epochs(trainer, trainer.current_epoch + 1)
-        rank_zero_info("Making one pass over the rows. For replay, set max_epochs (other than 1000 or -1).")

@@ -104,6 +104,8 @@ class TwoPartNet(LightningModule):
         ]
 
     def setup(self, stage: str) -> None:
+        if self.trainer.strategy.root_device.type == "mps":
+            raise ValueError('TwoPartNet needs float64, which accelerator="mps" lacks. Use accelerator="cpu"')
         if stage != "fit":
             return
         rows = getattr(self.trainer.datamodule, "training_rows", None)  # type: ignore[attr-defined]

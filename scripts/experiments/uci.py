@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pgf_lightning.datamodules import UCIDataModule
+from pgf_lightning.datamodules import UCIDataModule, uci_files
 
 from .figures import cubic_run
 from .methods import LABELS, fit, score
@@ -112,7 +112,7 @@ def standard(runner: Runner) -> str:
 
     def count(name: str, method: str) -> int:
         if runner.full:
-            return 20 if method != "nuts" or name not in LARGE else 1
+            return uci_files.SOURCES[name].splits if method != "nuts" or name not in LARGE else 1
         if method == "nuts":
             return 2 if name in ("yacht", "energy", "concrete") else 0
         if name == "protein":

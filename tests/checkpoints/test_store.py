@@ -1,9 +1,17 @@
 import itertools
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import torch
 from helpers import SUBSPACES, assert_same_state, fit, small, trainer, wave
+from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from pgf_lightning import ProgressiveNet
@@ -186,3 +194,101 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         model.save("model.ckpt")
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("model.ckpt", before)]
+
+
+def test_a_state_dict_is_taken_whole_or_not_at_all():
+    model = fit(small(), *wave(20))
+    state, whole = model.learner.state, model.state_dict()
+    for part in {}, {name: value for name, value in whole.items() if name != "prior.mean"}:
+        with pytest.raises(RuntimeError, match="Missing key"):
+            model.load_state_dict(part)
+        assert model.load_state_dict(part, strict=False).missing_keys
+        assert model.learner.state is state
+    with pytest.raises(RuntimeError, match=r'Unexpected key.*"other"'):
+        model.load_state_dict(whole | {"other": torch.ones(1)})
+
+
+def test_damage_is_noticed_wherever_a_checkpoint_is_read():
+    runner = trainer()
+    runner.fit(small(hidden=[20]), ArrayDataModule(*wave(20)))
+    runner.save_checkpoint("model.ckpt")
+    content = bytearray(Path("model.ckpt").read_bytes())
+    content[len(content) // 2] ^= 1
+    Path("model.ckpt").write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        ProgressiveNet.load_from_checkpoint("model.ckpt")
+    with pytest.raises(ValueError, match="damaged"):
+        trainer().fit(small(hidden=[20]), ArrayDataModule(*wave(20)), ckpt_path="model.ckpt")
+
+
+class Trap(nn.Module):
+    """Unpickling it calls its constructor, which leaves a file."""
+
+    def __init__(self, path=None):
+        super().__init__()
+        self.layer = nn.Linear(2, 1)
+        if path:
+            Path(path).touch()
+
+    def __reduce__(self):
+        return Trap, ("sprung",)
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+def test_only_registered_classes_are_constructed():
+    model = fit(ProgressiveNet(network=Trap()), *wave(20))
+    model.save("model.ckpt")
+    Path("sprung").unlink()
+    with pytest.raises(ValueError, match="add_safe_globals"):
+        ProgressiveNet.load_from_checkpoint("model.ckpt")
+    assert not Path("sprung").exists()
+    with torch.serialization.safe_globals([Trap]):
+        assert_same_state(ProgressiveNet.load_from_checkpoint("model.ckpt"), model)
+
+
+def test_a_file_cannot_have_lightning_construct_a_class():
+    fit(small(), *wave(20)).save("model.ckpt")
+    checkpoint, network = torch.load("model.ckpt"), {"class_path": f"{__name__}.Trap", "init_args": {"path": "sprung"}}
+    checkpoint["hyper_parameters"] |= {"_instantiator": "lightning.pytorch.cli.instantiate_module", "network": network}
+    torch.save(checkpoint, "model.ckpt")
+    with pytest.raises(ValueError, match="network"):
+        ProgressiveNet.load_from_checkpoint("model.ckpt")
+    assert not Path("sprung").exists()
+
+
+def test_a_url_is_read_as_plain_data_too():
+    runner, address = trainer(), "memory://elsewhere/model.ckpt"
+    runner.fit(small(), ArrayDataModule(*wave(20)))
+    runner.save_checkpoint("model.ckpt")
+    with fsspec.open(address, "wb") as file:
+        torch.save(torch.load("model.ckpt") | {"extra": Trap()}, file)
+    with pytest.raises(pickle.UnpicklingError):
+        ProgressiveNet.load_from_checkpoint(address)
+    with pytest.raises(ValueError, match="more than plain data"):
+        trainer().fit(small(), ArrayDataModule(*wave(20)), ckpt_path=address)
+    assert not Path("sprung").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_write_that_fails_names_its_cause():
+    import resource
+
+    model, limits = fit(small(hidden=[20]), *wave(20)), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            model.save("model.ckpt")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(Path().iterdir())
+
+
+def test_what_a_killed_writer_left_is_removed():
+    dead = subprocess.Popen([sys.executable, "-c", ""])
+    dead.wait()
+    for writer in dead.pid, os.getpid():
+        Path(f".model.ckpt.{socket.gethostname()}.{writer}.0.tmp").touch()
+    small().save("model.ckpt")
+    assert [path.name.split(".")[-3] for path in Path().glob("*.tmp")] == [str(os.getpid())]

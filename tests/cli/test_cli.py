@@ -1,19 +1,23 @@
+import io
 import json
 import re
 import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from helpers import assert_same_belief, assert_same_state, fit, real_data, small, wave
+from lightning.pytorch.loggers import WandbLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pgf_lightning import ProgressiveNet
-from pgf_lightning.cli import main
+from pgf_lightning.cli import main, table_commands
+from pgf_lightning.cli.parser import parse
 from pgf_lightning.likelihoods import StudentT
 
 LAST = "lightning_logs/version_0/checkpoints/last.ckpt"
@@ -254,3 +258,50 @@ def test_the_active_config_charts_accuracy_against_labels():
         10,
         15,
     ]
+
+
+def test_seed_everything_sets_the_seeds_that_are_left_open():
+    for options in "--seed_everything 1", "--seed_everything 2", "--seed_everything 2 --model.seed 5":
+        pgf(f"fit {QUICK} --model.subspace outputs --trainer.logger true {options}")
+    models = [load(LAST.replace("_0", f"_{version}")) for version in range(3)]
+    assert [model.hparams.seed for model in models] == [1, 2, 5]
+    assert "data/seed: 2" in Path("lightning_logs/version_2/hparams.yaml").read_text()
+
+
+def test_resuming_can_set_an_option_back_to_its_default():
+    pgf(f"fit {QUICK} --model.max_steps_per_row 90 --model.learn_prior false --trainer.max_steps 20")
+    pgf(f"fit {QUICK} --model.max_steps_per_row 200 --ckpt_path {LAST}")
+    settings = load(LAST.replace("_0", "_1")).hparams
+    assert (settings.max_steps_per_row, settings.learn_prior) == (200, False)
+
+
+def test_predict_reports_unknown_categories_and_refuses_a_row_of_units(table_model, capsys):
+    new = table(9).drop(columns="y")
+    new.assign(note=new.note.replace("plain", "plian")).to_csv("new.csv", index=False)
+    with pytest.warns(UserWarning, match="'note', line 3: 'plian' is not among the model's categories, nor are 2"):
+        table_commands.run(*parse(f"predict --ckpt_path {LAST} --data.path new.csv --device cpu".split()))
+    pd.concat([pd.DataFrame([["m", "kg", "-"]], columns=new.columns), new]).to_csv("new.csv", index=False)
+    assert main(f"predict --ckpt_path {LAST} --data.path new.csv".split()) == 2
+    assert "line 2: 'm' is not a number" in capsys.readouterr().err
+
+
+def test_a_console_that_lacks_a_letter(monkeypatch):
+    table(40).rename(columns={"a": "ΔT"}).to_csv("train.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    pgf("fit --config table --data.path train.csv --model.hidden [3] --trainer.max_epochs 1")
+    assert rb"\u0394T" in sys.stdout.buffer.getvalue()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_wandb_gets_the_model_and_the_outcome(fails, monkeypatch):
+    run = MagicMock(id="run", name="run")
+    monkeypatch.setattr(WandbLogger, "experiment", run)
+    monkeypatch.setattr(WandbLogger, "_scan_and_log_checkpoints", lambda _, saver: run.log_model(saver.last_model_path))
+    monkeypatch.setattr(WandbLogger, "finalize", lambda own, status: run.finalize(status, own._checkpoint_callbacks))
+    Path("log.yaml").write_text("trainer:\n  logger: [{class_path: WandbLogger, init_args: {log_model: all}}]")
+    assert (
+        main(f"fit {QUICK} --config log.yaml --model.likelihood {'bernoulli' if fails else 'gaussian'}".split())
+        == 2 * fails
+    )
+    run.finish.assert_called_once_with(exit_code=int(fails))
+    assert [Path(call.args[0]).name for call in run.log_model.call_args_list] == ["last.ckpt"] * (not fails)

@@ -5,6 +5,7 @@ import threading
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import real_data, wave
@@ -76,6 +77,14 @@ def test_uci_sets(name, rows, inputs, mean):
     train, _, test = UCIDataModule(name, 3, real_data("uci")).splits
     assert train.x.shape == (round(0.9 * rows), inputs)
     assert torch.cat([train.y, test.y]).mean().item() == pytest.approx(mean, rel=1e-4)
+
+
+def test_the_published_splits_of_power_and_protein():
+    published = pd.read_excel(real_data("uci") / "Folds5x2_pp.xlsx", "Sheet5").to_numpy()
+    first_test_row = np.random.RandomState(1).permutation(9568)[8611]
+    assert UCIDataModule("power", 0, real_data("uci")).splits.test.y[0] == published[first_test_row, -1]
+    with pytest.raises(ValueError, match="split"):
+        UCIDataModule("protein", 5)
 
 
 @pytest.fixture

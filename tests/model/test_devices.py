@@ -1,5 +1,8 @@
 """Without a GPU, a stand-in device shows where a tensor would be on the wrong one, and what waits for one."""
 
+from types import SimpleNamespace
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +11,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from pgf_lightning import ProgressiveNet
+from pgf_lightning import Likelihood, ProgressiveNet, TwoPartNet
 from pgf_lightning.datamodules import ArrayDataModule
 from pgf_lightning.filter.state import forecasts
 from pgf_lightning.metrics import Scores
 from pgf_lightning.model.driver import FitDriver
+from pgf_lightning.model.posterior import Posterior
 
 FAR, CPU = torch.device("meta"), torch.device("cpu")
 CASES = [
@@ -44,6 +48,7 @@ class StandIn(TorchFunctionMode):
             near = [t for t in tensors if not is_far(t) and t.ndim]
             indexing = name in ("__getitem__", "__setitem__") and is_far(args[0])
             assert not [t for t in near if not indexing or t.is_floating_point()], f"{name} mixes devices"
+            assert name not in ("median", "nanmedian"), "a GPU refuses it under deterministic=True"
             assert name not in ("numpy", "__array__"), "NumPy cannot read a GPU"
             self.waits += name in ("item", "tolist", "__bool__", "__int__", "__float__", "__index__")
         args, kwargs = tree_map(lambda leaf: CPU if isinstance(leaf, torch.device) else leaf, (args, kwargs))
@@ -91,6 +96,52 @@ def test_no_tensor_is_made_on_the_wrong_device(options):
         results = prediction.sample(), model.predict_joint(x).mean, model.sample_functions(3)(x), model.belief.mean
         assert all(map(is_far, results))
         assert len(model.query(x.cpu(), 3)) == 3
+
+
+def test_a_model_and_its_predictions_leave_a_device_whole():
+    model, (x, y) = small(members=2).to(FAR), rows({})
+    with StandIn():
+        model.update(x, y)
+        prediction = model.predict(x).to(CPU)
+        assert not any(map(is_far, (prediction.mean, *prediction.interval(0.9), prediction.parts.mean)))
+        model.to(CPU)
+        kept = tree_leaves([model._learner.state, vars(model._learner.assembly), model._posterior])
+        assert not [leaf for leaf in kept if isinstance(leaf, Posterior) or (isinstance(leaf, Tensor) and is_far(leaf))]
+
+
+def test_a_gpu_predicts_in_larger_chunks():
+    def chunks(device):
+        model, sizes = small(subspace="activations", memory=0).to(device), []
+        model.update(*rows({}))
+        model.posterior.in_chunks(lambda x: sizes.append(len(x)) or [x[None]], torch.zeros(20_000, 2).double())
+        return sizes
+
+    with StandIn():
+        assert chunks(FAR)[0] > 30 * chunks(CPU)[0]
+
+
+def test_apples_gpus_leave_rows_and_state_on_the_cpu():
+    mps, model, batch = torch.device("mps"), small(), [torch.zeros(2, 2).double()]
+    model._device = mps
+    assert model._apply_batch_transfer_handler(batch, mps)[0].device == model.learner.device == CPU
+    two_parts = TwoPartNet([2, 1])
+    two_parts.trainer = SimpleNamespace(strategy=SimpleNamespace(root_device=mps))
+    with pytest.raises(ValueError, match="mps"):
+        two_parts.setup("fit")
+
+
+def test_an_interval_leaves_the_generators_alone():
+    class Wide(Likelihood):
+        def distribution(self, outputs):
+            return torch.distributions.Laplace(outputs, 1.0)
+
+    model, (x, y) = small(likelihood=Wide()), rows({})
+    model.update(x, y)
+    with patch("torch.cuda.manual_seed_all") as reseed:
+        before = torch.get_rng_state()
+        model.predict(x).interval(0.9)
+    assert torch.equal(torch.get_rng_state(), before)
+    reseed.assert_not_called()
 
 
 def test_the_stand_in_catches_a_stray_tensor():

@@ -125,7 +125,8 @@ def test_a_checkpoint_brings_its_network():
     x = np.random.default_rng(0).normal(size=(20, 4, 1))
     model = fit(ProgressiveNet(network=Recurrent()), x, x[:, -1, 0])
     model.save("gru.ckpt")
-    loaded = ProgressiveNet.load_from_checkpoint("gru.ckpt")
+    with torch.serialization.safe_globals([Recurrent]):
+        loaded = ProgressiveNet.load_from_checkpoint("gru.ckpt")
     assert_same_state(loaded, model)
     assert torch.equal(loaded.predict(x).stddev, model.predict(x).stddev)
 

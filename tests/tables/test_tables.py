@@ -122,7 +122,7 @@ def test_a_numeric_first_row_is_data():
         ("a,price\n", "has no rows"),
         ("a,b,price\n1,2,3\n4,5\n6,7,8\n", "line 3: expected 3 cells, found 2"),
         ("a,price\n1,2\n3,4\n5,6,7\n8,9\n", "line 4: expected 2 cells, found 3"),
-        ("a,A,price\n1,2,3\n", "two columns named 'A'"),
+        ("A,A,price\n1,2,3\n", "two columns named 'A'"),
         ("a,price\n39.0,1.5\n39.1 mm,2\n40,3\n", "column 'a', line 3: '39.1 mm' is not a number"),
         ("a,price\n1,inf\n2,3.5\n", "line 2: 'inf' is not finite"),
         ('a,price\n"3,750",1\n"4,200",5\n', "Set decimal"),

@@ -22,7 +22,7 @@ def test_two_processes_give_the_result_of_one():
             torch.testing.assert_close(
                 results[name], expected, atol=tolerance, rtol=max(tolerance, 1e-6), msg=f"{name}: {{}}".format
             )
-    assert all("different rows" in results["refusal"] for results in ranks)
+    assert all("different rows" in results["refusal"] and results["crash"] for results in ranks)
 
 
 def test_the_command_on_two_processes():
