@@ -97,7 +97,8 @@ class _Estimator(BaseEstimator, Settings):
         changed = {name: value for name, value in self._settable().items() if value != self._fitted_with[name]}
         if not changed:
             return copy.copy(self.learner_)
-        learner = self.learner_.with_settings(replace(before, **changed | {"members": self.members or before.members}))
+        changed["members"] = self.members or before.members
+        learner = self.learner_.with_settings(replace(before, **changed))
         check_binding(describe_settings(before), describe_settings(learner.settings), "the estimator")
         return learner
 

@@ -44,7 +44,7 @@ class ProgressBar(TQDMProgressBar):
             self._next_redraw = max(self._next_redraw, now + _BAR_SECONDS)
             super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_index(trainer))
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:  # type: ignore[override]
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_end(trainer, pl_module)
         if not _is_watched():
             self._write_line(trainer, pl_module)

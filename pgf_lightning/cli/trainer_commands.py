@@ -72,7 +72,7 @@ class Command(LightningCLI):
             raise ValueError("there is no data. Pass --config, such as --config cubic")
         if self.name != "fit" and not self.config.ckpt_path:
             raise ValueError(f"{self.name} needs --ckpt_path")
-        self.given = self.parser.parse_args(self.options, defaults=False, _skip_validation=True)  # type: ignore[call-arg]
+        self.given = self.parser.parse_args(self.options, defaults=False, _skip_validation=True)
         if self.given.get("seed_everything") not in (None, False):
             for name in ("model.seed", "data.init_args.seed"):
                 if name in self.config and name not in self.given:

@@ -276,7 +276,7 @@ class ProgressiveNet(LightningModule):
         self._run = Run(
             self.trainer, self.learner, not watches_each_row(*context), alters_rows(*context), self._is_open_ended
         )
-        if self.trainer.enable_autolog_hparams:  # type: ignore[attr-defined]
+        if self.trainer.enable_autolog_hparams:
             report_settings(self.trainer, self.hparams)
         if enter := getattr(loader, "enter", None):
             self.tables = enter(self.tables, self.learner.current)
@@ -324,7 +324,7 @@ class ProgressiveNet(LightningModule):
     # Checkpoints.
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Source, *arguments: Any, **options: Any) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: Source, *arguments: Any, **options: Any) -> Self:
         """As in Lightning, but a damaged file is refused, and the file chooses no class to construct."""
         with verified(checkpoint_path) as file:
             return super().load_from_checkpoint(

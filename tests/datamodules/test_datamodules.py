@@ -80,7 +80,7 @@ def test_uci_sets(name, rows, inputs, mean):
 
 
 def test_the_published_splits_of_power_and_protein():
-    published = pd.read_excel(real_data("uci") / "Folds5x2_pp.xlsx", "Sheet5").to_numpy()
+    published = pd.read_excel(real_data("uci") / "Folds5x2_pp.xlsx", "Sheet5", engine="calamine").to_numpy()
     first_test_row = np.random.RandomState(1).permutation(9568)[8611]
     assert UCIDataModule("power", 0, real_data("uci")).splits.test.y[0] == published[first_test_row, -1]
     with pytest.raises(ValueError, match="split"):

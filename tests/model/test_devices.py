@@ -110,14 +110,14 @@ def test_a_model_and_its_predictions_leave_a_device_whole():
 
 
 def test_a_gpu_predicts_in_larger_chunks():
-    def chunks(device):
+    def first_chunk(device):
         model, sizes = small(subspace="activations", memory=0).to(device), []
-        model.update(*rows({}))
-        model.posterior.in_chunks(lambda x: sizes.append(len(x)) or [x[None]], torch.zeros(20_000, 2).double())
-        return sizes
+        with StandIn():
+            model.update(*rows({}))
+            model.posterior.in_chunks(lambda x: sizes.append(len(x)) or [x[None]], torch.zeros(20_000, 2).double())
+        return sizes[0]
 
-    with StandIn():
-        assert chunks(FAR)[0] > 30 * chunks(CPU)[0]
+    assert first_chunk(FAR) > 30 * first_chunk(CPU)
 
 
 def test_apples_gpus_leave_rows_and_state_on_the_cpu():
