@@ -40,11 +40,11 @@ def split_lines(lines: Iterable[str], dialect: Dialect, strict: bool = True) -> 
 def count_notes(head: list[str]) -> int:
     """How many of the first lines are comments. A header may begin with # too, and is told by the rows below it."""
     count = next((index for index, line in enumerate(head) if line.strip() and not line.startswith("#")), 0)
-    if not count:
-        return 0
-    dialect = sniff(head[count:], None)
-    last, *rows = (cells for cells in split_lines(head[count - 1 :], dialect, strict=False) if extent(cells))
-    return count - (len(last) == len(rows[0]) > 1 and _is_data(rows[0], list(enumerate(rows[1:]))))
+    if not (count and head[count - 1].startswith("#")):
+        return count
+    lines = split_lines(head[count - 1 : count + 20], sniff(head[count : count + 20], None), strict=False)
+    last, *rows = (cells for cells in lines if extent(cells))
+    return count - bool(rows and len(last) == len(rows[0]) > 1 and _is_data(rows[0], list(enumerate(rows[1:]))))
 
 
 def sniff(head: list[str], delimiter: str | None) -> Dialect:
@@ -122,6 +122,17 @@ def _has_row_names(header: Sequence[Any], body: list[Record]) -> bool:
         and len({cells[0] for _, cells in body}) == len(body) > 1 < len(header)
         and not _is_data(["", *header], body)
     )
+
+
+def starts_with_units(rows: list[Record]) -> bool:
+    """Whether the first row has only text, or nothing, in the several columns where the next ones have numbers."""
+    (_, first), *later = rows
+    typed = {
+        at for _, cells in later[:5] for at, cell in enumerate(cells) if _SPELLING.kind_of(cell) in ("number", "date")
+    }
+    cells = _SPELLING.categories(np.array([cell for at, cell in enumerate(first) if at in typed], dtype=object))[1]
+    kinds = {_SPELLING.kind_of(cell) for cell in cells} - {None}
+    return len(typed) > 1 and kinds == {"text"}
 
 
 def ends_in_totals(rows: list[Record], width: int) -> bool:

@@ -13,7 +13,16 @@ import pandas as pd
 
 from pgf_lightning.tables.chunks import Chunk, check_names, frame_chunk
 from pgf_lightning.tables.encoder import Encoder
-from pgf_lightning.tables.layout import Record, count_notes, ends_in_totals, extent, find_header, sniff, split_lines
+from pgf_lightning.tables.layout import (
+    Record,
+    count_notes,
+    ends_in_totals,
+    extent,
+    find_header,
+    sniff,
+    split_lines,
+    starts_with_units,
+)
 from pgf_lightning.tables.schema import Schema
 from pgf_lightning.tables.spelling import Spelling
 
@@ -129,6 +138,8 @@ class Table:
             return
         names, head = find_header(head)
         check_names(names, f"the header of {self.name}")
+        if head and starts_with_units(head):
+            raise ValueError(f"{self.name}, {unit} {head[0][0]}: this looks like a row of units. Remove it")
         records = chain(head, records)
         pending = list(islice(records, _CHUNK_CELLS // len(names) + 1))
         while rows := pending:

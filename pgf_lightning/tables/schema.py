@@ -110,8 +110,9 @@ def _table(title: str, descriptions: dict[str, str]) -> str:
 
 
 def category_key(cell: Any) -> str:
-    """The labels 1, 1.0 and "1.0" are the same."""
+    """The labels 1, 1.0 and "1.0" are the same, and so are "Oslo" and "Oslo."."""
     text = key(cell)
+    text = text.removesuffix(".") if text[-2:-1].isalpha() else text
     text = text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text  # As our own files guard them.
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdigit() else text
 

@@ -282,7 +282,7 @@ def test_predict_reports_unknown_categories_and_refuses_a_row_of_units(table_mod
         table_commands.run(*parse(f"predict --ckpt_path {LAST} --data.path new.csv --device cpu".split()))
     pd.concat([pd.DataFrame([["m", "kg", "-"]], columns=new.columns), new]).to_csv("new.csv", index=False)
     assert main(f"predict --ckpt_path {LAST} --data.path new.csv".split()) == 2
-    assert "line 2: 'm' is not a number" in capsys.readouterr().err
+    assert "line 2: this looks like a row of units" in capsys.readouterr().err
 
 
 def test_a_console_that_lacks_a_letter(monkeypatch):

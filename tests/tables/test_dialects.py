@@ -82,6 +82,10 @@ def test_a_header_may_begin_with_a_hash():
     assert (names, len(cells)) == (["# a", "b"], 3)
 
 
+def test_a_full_stop_makes_no_other_category():
+    assert category_code("Oslo.") == category_code("oslo") != category_code("os.lo")
+
+
 def test_a_very_long_cell():
     pd.DataFrame({"note": ["word " * 40_000, *"ab" * 10], "b": range(21)}).to_csv("table.csv", index=False)
     assert read("table.csv")[1][:, 1].tolist() == list(range(21))
