@@ -161,7 +161,7 @@ def _number(cell: Any, decimal: str) -> float | None:
     if not isinstance(cell, str):
         return float(cell) if isinstance(cell, numbers.Number) and not isinstance(cell, bool | complex) else None  # type: ignore[arg-type]
     text = key(cell).translate(_SIGNS).strip()
-    if text.lstrip("+-") in ("inf", "infinity"):
+    if re.fullmatch(r"[+-]?inf(inity)?", text):
         return float(text)
     if text.startswith("(") and text.endswith(")"):  # An accountant's minus.
         text = "-" + text[1:-1].strip()
