@@ -114,14 +114,13 @@ class Likelihood:
         if type(self).log_prob.__module__.startswith("pgf_lightning."):
             return
         rule = f"{name}.log_prob(outputs, y, units) must map outputs (M, N, K) and targets (1, T) or (M, T) to (M, N)"
+        outputs = y.new_full((2, 3, num_outputs), 0.5)
         try:
-            shapes = {
-                self.log_prob(y.new_full((2, 3, num_outputs), 0.5), each, units).shape for each in (y, y.expand(2, -1))
-            }
+            shapes = {tuple(self.log_prob(outputs, each, units).shape) for each in (y, y.expand(2, -1))}
         except (RuntimeError, TypeError, IndexError) as error:
             raise ValueError(f"{rule}, but it fails: {error}") from error
         if shapes != {(2, 3)}:
-            raise ValueError(f"{rule}, but for M = 2 and N = 3 it gives {sorted(map(tuple, shapes))}")
+            raise ValueError(f"{rule}, but for M = 2 and N = 3 it gives {sorted(shapes)}")
 
     def offset_and_scale(self, center: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
         """The network's units, given the targets' statistics."""

@@ -127,7 +127,8 @@ class ModuleNetwork:
             outputs = self._call(weights, row.unsqueeze(0))[0]
             return outputs, outputs
 
-        jacobians, outputs = vmap(jacrev(twice, has_aux=True), in_dims=(None, 0))(weights, x)
+        with torch.inference_mode(False):  # Within it, some releases of torch give a Jacobian of zeros.
+            jacobians, outputs = vmap(jacrev(twice, has_aux=True), in_dims=(None, 0))(weights.clone(), x.clone())
         return outputs, jacobians
 
     @cached_property
