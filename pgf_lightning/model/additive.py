@@ -24,7 +24,8 @@ _START = {Kind.FIXED: 0.1, Kind.LINE: 0.1, Kind.RAMPS: 0.01, Kind.LEVELS: 0.1}
 _LEAST_NOISE = 1e-6
 _SEEN_COLUMNS, _SEEN_CURVES = 24, 6  # The hidden layer takes the strongest columns, and also some curves' effects.
 _ROWS_PER_CURVE = 120
-_FEW_LEVELS = 15  # It takes so many indicators one by one, and more as their effect.
+_FEW_LEVELS, _ROWS_PER_LEVEL = 15, 80  # It takes few or well-filled levels one by one, and others as their effect.
+_SEEN_LEVELS = 100
 _USEFUL_RAMPS = 0.5  # Weights that the rows must determine among a feature's ramps, for those to be kept.
 _POWERS = (0.5, 1e-9)  # The root and, in the limit, the logarithm.
 _WARP_LEAD = 0.01  # Nats for each row.
@@ -166,7 +167,8 @@ def _layout(
 
     levels = Counter(feature.column for feature in features if feature.role == "category")
     curves = set(terms.columns[kept & (kinds == Kind.RAMPS)].tolist())
-    summed = [column for column in strongest if levels[column] > _FEW_LEVELS]
+    pooled = _pooled_columns(strongest, levels, len(terms.values))
+    summed = list(pooled)
     summed += [column for column in strongest if column in curves][
         : min(_SEEN_CURVES, len(terms.values) // _ROWS_PER_CURVE)
     ]
@@ -175,7 +177,7 @@ def _layout(
     direct = [
         len(summed) + len(ramps.features) + place
         for place, feature in enumerate(features)
-        if feature.column in strongest and _is_direct(feature, levels[feature.column])
+        if feature.column in strongest and _is_direct(feature, feature.column not in pooled)
     ]
     seen = (*range(len(summed)), *direct)
     variances = fit.variances.where(kinds != Kind.FIXED, 1.0)
@@ -189,5 +191,16 @@ def _layout(
     return Layout(evening, ramps, effects[kept], seen, groups[kept], kinds, variances[kept]), kept
 
 
-def _is_direct(feature: Feature, levels: int) -> bool:
-    return feature.role in ("value", "sine", "cosine") or (feature.role == "category" and levels <= _FEW_LEVELS)
+def _pooled_columns(strongest: list[int], levels: Counter[int], rows: int) -> list[int]:
+    """Those whose categories reach the hidden layer as one effect, which can't tell levels of a like effect apart."""
+    pooled, room = [], _SEEN_LEVELS
+    for column in strongest:
+        if levels[column] <= max(min(max(_FEW_LEVELS, rows // _ROWS_PER_LEVEL), room), 2):
+            room -= levels[column]
+        else:
+            pooled.append(column)
+    return pooled
+
+
+def _is_direct(feature: Feature, takes_levels: bool) -> bool:
+    return feature.role in ("value", "sine", "cosine") or (feature.role == "category" and takes_levels)

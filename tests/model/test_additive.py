@@ -91,6 +91,12 @@ def test_many_categories_are_learnt_and_an_unseen_one_widens_the_interval(random
     assert 0.8 < coverage(model.predict_distribution(x[1500:]), y[1500:]) < 0.97
 
 
+def test_the_levels_of_a_large_column_interact(random):
+    hour, is_workday = random.integers(0, 24, 3000), random.integers(0, 2, 3000)
+    y = random.normal(size=(24, 2))[hour, is_workday] + NOISE * random.normal(size=3000)
+    assert held_out_error(pd.DataFrame({"hour": pd.Categorical(hour), "workday": is_workday}), y, 2400) < 1.3 * NOISE
+
+
 def test_among_too_many_levels_those_that_matter_are_kept(random, monkeypatch):
     monkeypatch.setattr(assembly, "_ADDITIVE_LEVELS", 20)
     x = pd.DataFrame(random.choice(list("abcdefghij"), (1200, 12)))
