@@ -106,16 +106,16 @@ def test_ctrl_c_in_the_middle_of_a_row(update, monkeypatch):
 
 @pytest.mark.parametrize(
     ("stop", "status", "step"),
-    [(signal.SIGINT, 1, 50), (signal.SIGTERM, 143, 150), (signal.SIGKILL, -9, 150)],
+    [(signal.SIGINT, 1, 100), (signal.SIGTERM, 143, 300), (signal.SIGKILL, -9, 300)],
 )
 def test_signals_to_the_command(stop, status, step, tmp_path):
     path, command = tmp_path / "saved" / "last.ckpt", [sys.executable, "-m", "pgf_lightning.cli", "fit"]
     saver = f"{{class_path: StreamCheckpoint, init_args: {{dirpath: saved, every_n_seconds: 0}}}}"  # noqa: F541
     options = [
         "--config=cubic",
-        "--model.hidden=[8]",
-        "--data.num_train=120",
-        "--trainer.max_epochs=3",
+        "--model.hidden=[30]",
+        "--data.num_train=250",
+        "--trainer.max_epochs=5",
         "--trainer.logger=false",
         f"--trainer.callbacks={saver}",
     ]
@@ -124,11 +124,11 @@ def test_signals_to_the_command(stop, status, step, tmp_path):
             time.sleep(0.02)
         os.kill(process.pid, stop)
     assert process.returncode == status
-    assert torch.load(path)["state_dict"]["updates"] < 3 * 120
+    assert torch.load(path)["state_dict"]["updates"] < 5 * 250
 
-    expected, model = ProgressiveNet(hidden=[8]), ProgressiveNet(hidden=[8])
-    trainer(max_epochs=3).fit(expected, datamodule=CubicDataModule(num_train=120))
-    trainer(max_epochs=3).fit(model, datamodule=CubicDataModule(num_train=120), ckpt_path=path)
+    expected, model = ProgressiveNet(hidden=[30]), ProgressiveNet(hidden=[30])
+    trainer(max_epochs=5).fit(expected, datamodule=CubicDataModule(num_train=250))
+    trainer(max_epochs=5).fit(model, datamodule=CubicDataModule(num_train=250), ckpt_path=path)
     assert_same_state(model, expected)
 
 
